@@ -1,0 +1,23 @@
+import random
+import socket
+
+LOOPBACK = "127.0.0.1"
+
+# Below the range that the kernel lends to outgoing connections, so a stopped server finds its port still free.
+PRIVATE_PORTS = range(15000, 32000)
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        # Servers set this too: a connection that is still closing does not hold the port against them.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError:
+            return False
+    return True
+
+
+def free_port() -> int:
+    # Not the shared generator: parallel tests that seed it alike would all pick the same port.
+    return next(port for port in random.SystemRandom().sample(PRIVATE_PORTS, 200) if is_free(port))
