@@ -1,0 +1,3 @@
+from jobs.outbox.http import fetch
+
+__all__ = ["fetch"]
