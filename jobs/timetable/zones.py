@@ -1,0 +1,53 @@
+"""Time zones: finding one by name, and finding its clock changes."""
+
+from bisect import bisect_left
+from datetime import datetime
+from difflib import get_close_matches
+from functools import cache, lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
+
+from .base import BadSchedule
+
+DAY = 86_400
+
+
+@lru_cache(maxsize=1024)
+def find_zone(name: str) -> ZoneInfo:
+    """A zone by its IANA name, in any case and with spaces for underscores."""
+    wanted = "_".join(name.lower().split())
+    if wanted in zone_names():
+        return ZoneInfo(zone_names()[wanted])
+    cities = {key.rpartition("/")[2]: zone for key, zone in sorted(zone_names().items())}
+    known = cities | zone_names()
+    close = get_close_matches(wanted[:64], known, n=1, cutoff=0.75)
+    advice = f"Did you mean {known[close[0]]}?" if close else "Use a name such as Europe/Berlin or UTC."
+    raise BadSchedule(f"{name[:64]!r} is not a time zone. {advice}")
+
+
+@cache
+def zone_names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones() - {"localtime", "Factory"}}
+
+
+class Offsets(NamedTuple):
+    """A zone's UTC offset around one day, in seconds: `old` until the instant `change`, `new` from then on."""
+
+    old: int
+    new: int
+    change: int
+
+
+@lru_cache(maxsize=16_384)
+def offsets_around(zone: ZoneInfo, midnight: int) -> Offsets:
+    """The offsets from a day before a wall-clock day to a day after it. No zone changes twice in that time."""
+
+    def offset(instant: int) -> int:
+        ahead = datetime.fromtimestamp(instant, zone).utcoffset()
+        return int(ahead.total_seconds()) if ahead else 0
+
+    seconds = range(midnight - DAY, midnight + 2 * DAY)
+    old, new = offset(seconds[0]), offset(seconds[-1])
+    if old == new:
+        return Offsets(old, new, 0)
+    return Offsets(old, new, seconds[bisect_left(seconds, True, key=lambda instant: offset(instant) == new)])
