@@ -1,6 +1,8 @@
 """Cron slots, with Celery's reading of the fields and Debian cron's handling of clock changes.
 
 The arithmetic is in whole seconds. A wall time is what the zone's clock shows, counted from 1970 like an instant.
+It is ours because cronsim's cannot be used: it fires when either day field matches, answers with a past slot from
+inside a repeated hour, and drops a slot where the clock moves by half an hour.
 """
 
 from bisect import bisect_left, bisect_right

@@ -57,7 +57,8 @@ class Field:
         if step == 0:
             raise BadSchedule(f"The {self.name} field has a step of 0 in {term!r}. A step is 1 or more.")
         if not parts["first"]:
-            return Values(self.expand(parts[0], self.high), parts[0])
+            numbers = self.expand(parts[0], self.high)
+            return Values(numbers, parts[0] if step <= self.high else as_ranges(numbers))
         top = self.high + self.top_is_low
         first = self.number(parts["first"])
         last = self.number(parts["last"]) if parts["last"] else top if parts["step"] else first
@@ -68,6 +69,7 @@ class Field:
         words = [word for word in (parts["first"], parts["last"]) if word]
         portable = (
             first <= last <= self.high
+            and step <= self.high
             and (parts["last"] or not parts["step"])
             and all(len(word) <= 3 and not (self.top_is_low and word.lstrip("0") == "7") for word in words)
         )

@@ -1,20 +1,25 @@
 """Schedules in words."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
-from cron_descriptor import Options, get_description
+from cronsim import CronSim
 
-from .cronline import FIELDS, CronLine, Field, Values, as_ranges
+from .cronline import DAY_NAMES, FIELDS, CronLine, Field, Values, as_ranges
 
 UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
 
 def cron_words(line: CronLine) -> str:
-    options = Options()
-    options.locale_code, options.use_24hour_time_format = "en_US", True
-    plain = " ".join(_plainly(field, values) for field, values in zip(FIELDS, line, strict=True))
-    words = get_description(plain, options)
-    return words + (", when both the date and the weekday match" if line.needs_both_days else "")
+    *fields, weekdays = (_plainly(field, values) for field, values in zip(FIELDS, line, strict=True))
+    if not line.needs_both_days:
+        return _explain(*fields, weekdays)
+    # cronsim would word the two day fields as Unix cron reads them, where either is enough.
+    names = " or ".join(DAY_NAMES[day].title() for day in sorted(line.weekdays.numbers))
+    return f"{_explain(*fields, '*')}, but only if that day is a {names}"
+
+
+def _explain(*fields: str) -> str:
+    return CronSim(" ".join(fields), datetime.fromtimestamp(0, UTC)).explain()
 
 
 def _plainly(field: Field, values: Values) -> str:
