@@ -1,5 +1,7 @@
 import random
 import socket
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 
 LOOPBACK = "127.0.0.1"
 
@@ -21,3 +23,13 @@ def is_free(port: int) -> bool:
 def free_port() -> int:
     # Not the shared generator: parallel tests that seed it alike would all pick the same port.
     return next(port for port in random.SystemRandom().sample(PRIVATE_PORTS, 200) if is_free(port))
+
+
+def answers(port: int) -> bool:
+    """Whether a web server on this port replies at all. A redirect or a demand for a login counts."""
+    with closing(HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
+        try:
+            connection.request("GET", "/")
+            return connection.getresponse().status < 500
+        except (OSError, HTTPException):
+            return False

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sysconfig
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -26,7 +27,7 @@ USUAL_PLACES = (
 
 def candidates(name: str) -> Iterator[Path]:
     usual = (folder for pattern in USUAL_PLACES for folder in sorted(glob.glob(pattern), reverse=True))
-    for folder in (*os.get_exec_path(), *usual):
+    for folder in (sysconfig.get_path("scripts"), *os.get_exec_path(), *usual):
         if found := shutil.which(name, path=folder):
             yield Path(found).absolute()
 

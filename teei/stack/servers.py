@@ -4,9 +4,7 @@ import os
 import pwd
 import shutil
 import signal
-import subprocess
 import sys
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,37 +16,22 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from teei.stack import programs, trees
+from teei.stack import programs
 from teei.stack.errors import StackError
-from teei.stack.files import kept_secret, last_lines, write_private
+from teei.stack.files import kept_secret, write_private
 from teei.stack.ports import LOOPBACK, free_port, is_free
+from teei.stack.processes import Process
 
 __all__ = ["Postgres", "Redis", "free_port"]
 
-PATIENCE = 60
 
-
-class Server(ABC):
-    name: str
-    stop_signal: signal.Signals
-
-    def __init__(self, directory: str | Path, port: int | None = None) -> None:
+class Server(Process, ABC):
+    def __init__(self, name: str, directory: str | Path, port: int | None) -> None:
         self.directory = Path(directory).absolute()
+        super().__init__(name, self.directory / "logs" / f"{name.lower()}.log")
         self.port = port or free_port()
-        self.password = kept_secret(self._file("password"))
-        self.log = self._file("log")
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
-
-    @property
-    def pid(self) -> int | None:
-        """None unless it is running."""
-        return self._process.pid if self._process and self._process.poll() is None else None
+        self.password = kept_secret(self.directory / "secrets" / name.lower())
+        self._home = self.directory / name.lower()
 
     def start(self) -> Self:
         if self.pid:
@@ -56,80 +39,39 @@ class Server(ABC):
         if not is_free(self.port):
             raise StackError(f"{self.name} cannot start: port {self.port} is taken. Stop what listens there.")
         try:
-            self._process = self._launch()
-            self._wait_until_ready()
+            self._launch()
+            self.wait_until(self._answers)
         except BaseException:
             self.stop()
             raise
         return self
 
-    def stop(self) -> None:
-        if self.pid:
-            family = trees.family(self.pid)
-            trees.send(family, signal.SIGCONT)  # A frozen server would never act on the request.
-            trees.send(family[:1], self.stop_signal)
-            trees.wait_until_gone(family, PATIENCE)
-        self.kill()
-
-    def kill(self) -> None:
-        """End it as a crash would, with no chance to save anything."""
-        if self._process and self.pid:
-            self._process.send_signal(signal.SIGSTOP)  # So that it forks no child that the list would miss.
-            family = trees.family(self._process.pid)
-            trees.send(family, signal.SIGKILL)
-            trees.wait_until_gone(family, PATIENCE)
-            self._process.wait()
-
-    def failure(self, what: str) -> StackError:
-        return StackError(f"{self.name} {what}. The end of {self.log} says:\n{last_lines(self.log)}")
-
     @abstractmethod
-    def _launch(self) -> subprocess.Popen[bytes]: ...
+    def _launch(self) -> None: ...
 
     @abstractmethod
     def _answers(self) -> bool: ...
 
-    def _wait_until_ready(self) -> None:
-        deadline = time.monotonic() + PATIENCE
-        while not self._answers():
-            if not self.pid:
-                raise self.failure("stopped as it started")
-            if time.monotonic() > deadline:
-                raise self.failure(f"did not let us in within {PATIENCE} s")
-            time.sleep(0.05)
-
-    def _spawn(self, *command: str | Path, **options: Any) -> subprocess.Popen[bytes]:
-        # Its own session keeps a terminal's Ctrl-C away, so that its clients can be stopped first.
-        with self.log.open("ab") as log:
-            return subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **options
-            )
-
-    def _file(self, suffix: str) -> Path:
-        return self.directory / f"{self.name.lower()}.{suffix}"
-
 
 class Postgres(Server):
-    name = "PostgreSQL"
     stop_signal = signal.SIGINT  # The "fast" shutdown, which does not wait for clients to leave.
 
     def __init__(self, directory: str | Path, port: int | None = None, options: Iterable[str] = ()) -> None:
-        super().__init__(directory, port)
+        super().__init__("PostgreSQL", directory, port)
         self.options = tuple(options)
-        self._home = self.directory / "postgresql"
 
     @property
     def url(self) -> str:
         return f"postgresql://teei:{self.password}@{LOOPBACK}:{self.port}/postgres"
 
-    def _launch(self) -> subprocess.Popen[bytes]:
+    def _launch(self) -> None:
         if not (self._home / "data").exists():
             self._create_data()
         folder = programs.postgres_folder(int((self._home / "data/PG_VERSION").read_text()))
         # No Unix socket: its path may not pass about 100 bytes.
         settings = (f"listen_addresses={LOOPBACK}", f"port={self.port}", "unix_socket_directories=", *self.options)
         with self._unprivileged(folder) as (home, how):
-            return self._spawn(folder / "postgres", "-D", f"{home}/data", *(f"-c{each}" for each in settings), **how)
+            self._spawn(folder / "postgres", "-D", f"{home}/data", *(f"-c{each}" for each in settings), **how)
 
     def _create_data(self) -> None:
         """Build under another name, so that an interrupted first start leaves nothing that looks finished."""
@@ -144,8 +86,8 @@ class Postgres(Server):
         if "fsync=off" in self.options:
             flags.append("--no-sync")
         with self._unprivileged(folder) as (home, how):
-            self._process = self._spawn(folder / "initdb", f"{home}/new", f"--pwfile={home}/password", *flags, **how)
-        if self._process.wait():
+            initdb = self._spawn(folder / "initdb", f"{home}/new", f"--pwfile={home}/password", *flags, **how)
+        if initdb.wait():
             raise self.failure("could not create its data")
         (self._home / "password").unlink()
         (self._home / "new").rename(self._home / "data")
@@ -185,20 +127,16 @@ class Postgres(Server):
 
 
 class Redis(Server):
-    name = "Redis"
-    stop_signal = signal.SIGTERM
-
     def __init__(self, directory: str | Path, port: int | None = None, persist: bool = True) -> None:
-        super().__init__(directory, port)
+        super().__init__("Redis", directory, port)
         self.persist = persist
 
     @property
     def url(self) -> str:
         return f"redis://:{self.password}@{LOOPBACK}:{self.port}/0"
 
-    def _launch(self) -> subprocess.Popen[bytes]:
-        home = self.directory / "redis"
-        home.mkdir(mode=0o700, exist_ok=True)
+    def _launch(self) -> None:
+        self._home.mkdir(mode=0o700, exist_ok=True)
         settings = {
             "bind": LOOPBACK,
             "port": self.port,
@@ -206,8 +144,8 @@ class Redis(Server):
             "save": '""',
             "appendonly": "yes" if self.persist else "no",
         }
-        write_private(home / "redis.conf", "".join(f"{name} {value}\n" for name, value in settings.items()))
-        return self._spawn(programs.redis_program(), "redis.conf", cwd=home)
+        write_private(self._home / "redis.conf", "".join(f"{name} {value}\n" for name, value in settings.items()))
+        self._spawn(programs.redis_program(), "redis.conf", cwd=self._home)
 
     def _answers(self) -> bool:
         try:
