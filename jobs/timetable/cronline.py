@@ -30,6 +30,9 @@ SHORTHANDS = {
 # Celery's patterns match only a prefix, so alone they would read "1-5-9" as "1-5" and "monkey" as Monday.
 TERM = re.compile(r"(?:\*|(?P<first>[a-z0-9]+)(?:-(?P<last>[a-z0-9]+))?)(?:/(?P<step>[0-9]+))?")
 
+# What both Celery and the validators of django-celery-beat's admin accept.
+PORTABLE = re.compile(r"[0-9]+|[a-z]{3}|([0-9]+-[0-9]+|[a-z]{3}-[a-z]{3})(/[0-9]+)?")
+
 
 class Values(NamedTuple):
     """One field of a line: what it matches, and a spelling that stock beat reads the same way."""
@@ -62,17 +65,10 @@ class Field:
         top = self.high + self.top_is_low
         first = self.number(parts["first"])
         last = self.number(parts["last"]) if parts["last"] else top if parts["step"] else first
+        portable = PORTABLE.fullmatch(term) and first <= last <= self.high and step <= self.high
         if first > self.high:
-            first = self.low
-            last = self.low if last == top and (parts["last"] or not parts["step"]) else last
+            first, last = self.low, last % top
         numbers = self.expand(f"{first}-{last}/{step}", max(last, self.high))
-        words = [word for word in (parts["first"], parts["last"]) if word]
-        portable = (
-            first <= last <= self.high
-            and step <= self.high
-            and (parts["last"] or not parts["step"])
-            and all(len(word) <= 3 and not (self.top_is_low and word.lstrip("0") == "7") for word in words)
-        )
         return Values(numbers, term if portable else as_ranges(numbers))
 
     def expand(self, term: str, top: int) -> frozenset[int]:
