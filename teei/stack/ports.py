@@ -1,5 +1,6 @@
 import random
 import socket
+import sys
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
@@ -33,3 +34,7 @@ def answers(port: int) -> bool:
             return connection.getresponse().status < 500
         except (OSError, HTTPException):
             return False
+
+
+if __name__ == "__main__":  # A container's health check.
+    sys.exit(not answers(int(sys.argv[1])))

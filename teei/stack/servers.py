@@ -33,6 +33,10 @@ class Server(Process, ABC):
         self.password = kept_secret(self.directory / "secrets" / name.lower())
         self._home = self.directory / name.lower()
 
+    @property
+    @abstractmethod
+    def url(self) -> str: ...
+
     def start(self) -> Self:
         if self.pid:
             return self

@@ -33,6 +33,7 @@ class Stack:
     def run(self) -> None:
         with self.home.occupied(), ExitStack() as running:
             self._require_ports()
+            self._require_named_servers()
             self._fill_environment(self._start_servers(running))
             say("Applying migrations")
             self._command("release").run()
@@ -54,16 +55,16 @@ class Stack:
             if not is_free(port := self.ports[name]):
                 raise StackError(f"Port {port} is taken. Stop what listens there, or choose another with {flag}.")
 
-    def _start_servers(self, running: ExitStack) -> dict[str, str]:
-        urls = {}
-        for variable, kind, require in (
-            ("DATABASE_URL", Postgres, outside.require_postgres),
-            ("REDIS_URL", Redis, outside.require_redis),
-        ):
+    def _require_named_servers(self) -> None:
+        for variable, require in (("DATABASE_URL", outside.require_postgres), ("REDIS_URL", outside.require_redis)):
             if variable in self.given:
                 say(f"Using the server that {variable} names")
                 require(self.given[variable])
-            else:
+
+    def _start_servers(self, running: ExitStack) -> dict[str, str]:
+        urls = {}
+        for variable, kind in (("DATABASE_URL", Postgres), ("REDIS_URL", Redis)):
+            if variable not in self.given:
                 server = kind(self.home.path, self.home.kept_port(kind.__name__.lower()))
                 say(f"Starting a private {server.name} on port {server.port}")
                 running.callback(server.stop)
@@ -72,7 +73,8 @@ class Stack:
         return urls
 
     def _fill_environment(self, urls: dict[str, str]) -> None:
-        defaults = {"HTTPS": "off", "FLOWER_URL": self._url("flower"), **environment.secrets(self.home.secrets), **urls}
+        defaults = {"HTTPS": "off", "SITE_URL": self._url("web"), "FLOWER_URL": self._url("flower")}
+        defaults |= environment.secrets(self.home.secrets) | urls
         if self.is_demo:
             defaults |= environment.demo(f"http://{LOOPBACK}:{self.home.kept_port('standins')}")
         self.env = {
