@@ -10,6 +10,7 @@ import click
 from teei.stack import home, terminal
 from teei.stack.errors import StackError
 from teei.stack.up import Stack
+from teei.verify import rig
 
 PORT = click.IntRange(1, 65535)
 
@@ -57,6 +58,18 @@ def up(port: int, flower_port: int, data: Path) -> None:
 def manage(data: Path, arguments: tuple[str, ...]) -> None:
     """Run a manage.py command against the running stack."""
     os.execve(sys.executable, [sys.executable, "-m", "django", *arguments], home.Home(data).environment())
+
+
+@main.command()
+def verify() -> None:
+    """Cause three faults on real processes, and count the effects.
+
+    Uses throwaway servers and takes under a minute. Exits with 1 if a count is wrong.
+    """
+    report = rig.verify()
+    click.echo(f"\n{report}")
+    if not report.is_right:
+        raise click.ClickException("A count is wrong. Please report it, with the table above.")
 
 
 if __name__ == "__main__":
