@@ -1,0 +1,15 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+
+
+class JobsConfig(AppConfig):
+    name = "jobs"
+    label = "teei_jobs"
+    verbose_name = "Jobs"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        # Each registers something as it is imported: checks, Celery signal receivers, built-in jobs.
+        for module in ("checks", "worker.hooks", "outbox"):
+            import_module(f"jobs.{module}")

@@ -1,0 +1,56 @@
+"""`CELERY_BEAT_SCHEDULER = "jobs.beat.Scheduler"`. Celery's loop calls `tick`; everything else is in `jobs.owner`."""
+
+import logging
+from typing import Any
+
+from celery import beat
+
+from jobs import conf, db, registry
+from jobs.owner.candidate import Candidate
+
+logger = logging.getLogger("jobs")
+
+
+class Scheduler(beat.Scheduler):
+    max_interval = 0.5
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._candidate: Candidate | None = None
+        self._ticking = False
+        super().__init__(*args, **kwargs)
+
+    def setup_schedule(self) -> None:
+        """Not called for the second instance, which Celery builds only to print its banner."""
+        db.require_postgresql()
+        if not conf.armed():
+            logger.warning("JOBS_ARMED arms nothing here, so this beat schedules nothing. To arm it, set it to ['*'].")
+        elif conf.deployment() != conf.owner():
+            logger.error(
+                "This beat refuses to schedule: it is in deployment %r, and JOBS_OWNER is %r.",
+                *(conf.deployment(), conf.owner()),
+            )
+        if conf.armed():
+            registry.load()
+            self._candidate = Candidate(self.app)
+
+    def tick(self, *args: Any, **kwargs: Any) -> float:
+        if not self._candidate:
+            return 5
+        self._ticking = True
+        try:
+            return self._candidate.tick()
+        finally:
+            self._ticking = False
+
+    def sync(self) -> None:
+        """Nothing is kept in memory to be saved."""
+
+    def close(self) -> None:
+        # The SIGTERM handler calls this, perhaps inside a transaction. Celery calls it again once that has unwound.
+        if self._candidate and not self._ticking:
+            candidate, self._candidate = self._candidate, None
+            candidate.withdraw()
+
+    @property
+    def info(self) -> str:
+        return f"    . deployment -> {conf.deployment()} (armed: {', '.join(conf.armed() or ['nothing'])})"

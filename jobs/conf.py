@@ -1,0 +1,54 @@
+"""Our Django settings, with their defaults. They are read at each use, so a test may override them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+
+SCHEDULER_NAMES = ("jobs.beat.Scheduler", "jobs.beat:Scheduler")
+BUILT_IN_GROUP = "teei"
+
+
+def tidy(name: str) -> str:
+    """A group, lane or deployment name, without the case and spaces that an environment variable brings."""
+    return name.strip().casefold()
+
+
+def database() -> str:
+    return getattr(settings, "JOBS_DATABASE", "default")
+
+
+def deployment() -> str:
+    return tidy(getattr(settings, "JOBS_DEPLOYMENT", "default"))
+
+
+def owner() -> str:
+    return tidy(getattr(settings, "JOBS_OWNER", "default"))
+
+
+def armed() -> list[str] | None:
+    """The groups that may run here; None if nobody has decided."""
+    groups = getattr(settings, "JOBS_ARMED", None)
+    if groups is None:
+        return None
+    if isinstance(groups, str):
+        groups = groups.split(",")
+    return [tidy(group) for group in groups if group.strip()]
+
+
+def arms(groups: list[str] | None, group: str) -> bool:
+    """Whether a `JOBS_ARMED` value lets `group` run."""
+    return bool(groups) and (group == BUILT_IN_GROUP or not {"*", group}.isdisjoint(groups or ()))
+
+
+def lanes() -> dict[str, int]:
+    return {tidy(lane): seats for lane, seats in getattr(settings, "JOBS_LANES", {}).items()}
+
+
+def seats(lane: str) -> int:
+    # A system check names an unknown lane. Until it is fixed, the safest limit applies.
+    return lanes().get(lane, 1)
+
+
+def tasks() -> Mapping[str, Mapping[str, Any]]:
+    return getattr(settings, "JOBS_TASKS", {})

@@ -1,0 +1,78 @@
+"""The `run` that a job receives."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from uuid import UUID, uuid5
+from zoneinfo import ZoneInfo
+
+from jobs import keys, models
+
+if TYPE_CHECKING:
+    from jobs.worker.execution import Execution
+
+
+class Run:
+    """One attempt's view of its run, and the ways it can take effect."""
+
+    def __init__(self, execution: "Execution") -> None:
+        self._execution = execution
+        self._hold = execution.hold
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self._hold.job}, attempt {self.attempt}>"
+
+    @property
+    def id(self) -> UUID:
+        return self._hold.run_id
+
+    @property
+    def attempt(self) -> int:
+        return self._hold.attempt
+
+    @property
+    def slot(self) -> datetime:
+        """The nominal time, in the schedule's zone. For an enqueued run, the time it was due."""
+        return self._hold.slot.astimezone(ZoneInfo(self._hold.zone))
+
+    @cached_property
+    def last_success(self) -> datetime | None:
+        """The periodic task's last slot before this one that succeeded: the start of a window with no holes."""
+        hold = self._hold
+        if hold.cursor_id is None:
+            return None
+        marker = models.Marker.objects.filter(subject=models.Marker.of_cursor(hold.cursor_id))
+        slot = marker.values_list("last_success_slot", flat=True).first()
+        if slot and slot >= hold.slot:  # A backfill, or the retry of an old slot.
+            scheduled = models.Run.objects.filter(cursor=hold.cursor_id, origin=models.Origin.SCHEDULE)
+            earlier = scheduled.filter(outcome=models.Outcome.SUCCEEDED, slot__lt=hold.slot)
+            slot = earlier.order_by("slot").values_list("slot", flat=True).last()
+        return slot.astimezone(ZoneInfo(hold.zone)) if slot else None
+
+    @property
+    def remaining(self) -> float:
+        """Seconds of budget left, to hand down as a timeout."""
+        return self._execution.remaining
+
+    def idempotency_key(self, *parts: Any) -> str:
+        """A string for an outside call: the same on every attempt of this run, and on no other run."""
+        return str(uuid5(self.id, keys.digest("call", ("", *parts))))
+
+    def once(self, key: Any, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+        """Commit the key and what `fn` writes together. False if the key was committed before."""
+        with self._execution.transaction([keys.effect(key)]) as fresh:
+            if fresh:
+                fn(*args, **kwargs)
+        return bool(fresh)
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        """A transaction that commits only while this attempt holds the run. It does not deduplicate."""
+        with self._execution.transaction():
+            yield
+
+    def degrade(self, reason: str) -> None:
+        """Go on, but end with a degraded outcome."""
+        self._execution.degrade(str(reason))

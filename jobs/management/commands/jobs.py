@@ -1,0 +1,40 @@
+from importlib import import_module
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from jobs import db, registry
+from jobs.errors import Refused
+from jobs.text import suggest, summary
+
+#: Each is a module of `jobs.cli` with a docstring, `add_arguments(parser)` and `handle(command, **options)`.
+ACTIONS = ("list", "run", "pause", "resume", "backfill", "retry", "cancel", "settle")
+
+
+class Command(BaseCommand):
+    help = "See and operate jobs. `jobs ACTION --help` explains each action."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        def known(action: str) -> str:
+            if action not in ACTIONS and (suggestion := suggest(action, ACTIONS)):
+                parser.error(f"There is no action {action!r}.{suggestion}")
+            return action
+
+        actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+        check_value = parser._check_value
+        parser._check_value = lambda act, value: check_value(act, known(value) if act is actions else value)  # type: ignore[method-assign,assignment]
+        for name in ACTIONS:
+            module = import_module(f"jobs.cli.{name}")
+            about = module.__doc__ or ""
+            module.add_arguments(actions.add_parser(name, help=about.partition("\n")[0], description=about))
+
+    def handle(self, *args: Any, action: str, **options: Any) -> None:
+        try:
+            db.require_postgresql()
+            registry.load()
+            import_module(f"jobs.cli.{action}").handle(self, **options)
+        except (Refused, ImproperlyConfigured) as error:
+            raise CommandError(error) from error
+        except db.OUTAGE as error:
+            raise CommandError(f"The database cannot be reached. {summary(error)}") from error

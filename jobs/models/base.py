@@ -1,0 +1,33 @@
+"""What all our tables share: they live in `JOBS_DATABASE`, whatever the routers say."""
+
+from typing import Any, TypeVar
+
+from django.db import models
+
+from jobs import conf
+
+M = TypeVar("M", bound=models.Model)
+
+#: A foreign key without a constraint. A constraint would lock the row it points to, and so let a frozen
+#: process hold up a healthy one; and history outlives the rows it names.
+LOOSE: dict[str, Any] = {"on_delete": models.DO_NOTHING, "db_constraint": False}
+
+
+class Manager(models.Manager[M]):
+    def get_queryset(self) -> models.QuerySet[M]:
+        return super().get_queryset().using(conf.database())
+
+
+class Model(models.Model):
+    objects = Manager()  # type: ignore[var-annotated]
+
+    class Meta:
+        abstract = True
+        base_manager_name = "objects"
+        default_permissions = ()
+
+    def save(self, **kwargs: Any) -> None:  # type: ignore[override]
+        super().save(**{**kwargs, "using": conf.database()})
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        return super().delete(conf.database(), keep_parents)

@@ -1,0 +1,168 @@
+"""Turns due slots into runs and recorded skips, in the transaction that advances their cursors."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from celery import current_app
+from django.db.models import Count
+
+from jobs import conf, db, registry
+from jobs.ledger import skipping, superseding
+from jobs.ledger.opening import Draft, open_runs
+from jobs.ledger.skipping import Gap
+from jobs.models import Cursor, Origin, Pause, Skip, Ticket
+from jobs.owner import rows, slots
+from jobs.owner.isolation import together_or_alone
+from jobs.owner.slots import INSTANT, Decision, Window
+from jobs.policy import Policy
+from jobs.text import summary
+from jobs.timetable import Timetable
+
+logger = logging.getLogger("jobs")
+
+#: With catch_up="all", the most runs of one periodic task that wait at once. The cursor lags until there is room.
+MOST_WAITING = 1000
+LOOK_AGAIN = timedelta(seconds=2)
+
+# A row that someone holds locked is left alone; its next run brings it up to date.
+ADVANCE = """
+WITH new AS (
+    SELECT * FROM json_to_recordset(%(cursors)s::json) AS new (
+        id bigint, periodic_task_id int, position timestamptz, last_slot timestamptz, fired bigint, ticked boolean,
+        enabled boolean, next_due timestamptz, wake_at timestamptz, ran boolean
+    )
+), stamped AS (
+    UPDATE django_celery_beat_periodictask p SET last_run_at = new.position,
+        total_run_count = least(new.fired, 2147483647)
+    FROM new WHERE p.id = new.periodic_task_id AND p.id = ANY(ARRAY(
+        SELECT id FROM django_celery_beat_periodictask WHERE id = ANY(ARRAY(SELECT periodic_task_id FROM new WHERE ran))
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
+)
+UPDATE teei_jobs_cursor c SET
+    position = new.position, last_slot = new.last_slot, fired = new.fired, ticked = new.ticked, enabled = new.enabled,
+    next_due = new.next_due, wake_at = new.wake_at
+FROM new WHERE c.id = new.id AND c.id = ANY(ARRAY(SELECT id FROM new))
+"""
+ADVANCED = ("id", "periodic_task_id", "position", "last_slot", "fired", "ticked", "enabled", "next_due", "wake_at")
+
+
+def fire(cursor_ids: Sequence[int], now: datetime, table: Timetable | None = None) -> None:
+    """Account for every slot up to `now`. `table` stands in for the timetable of a polled schedule."""
+    together_or_alone(
+        cursor_ids, lambda ids: Firing(list(Cursor.objects.filter(pk__in=ids)), now).fire(table), set_aside
+    )
+
+
+def set_aside(cursor_id: int, error: Exception, **changes: object) -> None:
+    """Report an error that no check foresaw. The cursor rests until its row is edited, or an owner starts."""
+    Cursor.objects.filter(pk=cursor_id).update(problem=summary(error), next_due=None, wake_at=None, **changes)
+    logger.error("Periodic task %r cannot be scheduled.", Cursor.objects.get(pk=cursor_id).name, exc_info=error)
+
+
+def close_out(closing: Sequence[tuple[Cursor, Skip | None]], now: datetime) -> None:
+    """Account for all that is due under a timing that is about to go: as usual, or by skipping it for a reason."""
+    if closing:
+        Firing([cursor for cursor, _ in closing], now).close_out([skip for _, skip in closing])
+
+
+class Firing:
+    def __init__(self, cursors: Sequence[Cursor], now: datetime) -> None:
+        self._cursors, self._now = cursors, now
+        self._pauses = list(Pause.reaching_past(min((cursor.position for cursor in cursors), default=now)))
+        self._drafts: list[tuple[Cursor, Draft]] = []
+        self._gaps: list[Gap] = []
+        self._waiting: Counter[int] = Counter()
+        if eager := [cursor.pk for cursor in cursors if registry.policy(cursor.job).catch_up == "all"]:
+            tickets = Ticket.objects.filter(cursor__in=eager, origin=Origin.SCHEDULE)
+            self._waiting.update(dict(tickets.values_list("cursor").annotate(Count("pk"))))
+
+    def fire(self, table: Timetable | None) -> None:
+        may_end = {c.periodic_task_id for c in self._cursors if c.one_off or self._has_expired(c)}
+        unlocked = self._lock_rows(may_end)
+        for cursor in self._cursors:
+            if cursor.periodic_task_id in may_end - unlocked:  # Its row must be disabled in this same transaction.
+                cursor.wake_at = self._now + LOOK_AGAIN
+                continue
+            decision = self._decide(cursor, table)
+            if self._has_expired(cursor) or (cursor.one_off and (decision.runs or cursor.kind == "clocked")):
+                cursor.enabled = False
+            slots.look_ahead(cursor)
+            if cursor.wake_at and cursor.wake_at <= self._now:
+                cursor.wake_at = self._now + LOOK_AGAIN
+        self._store()
+        if ended := [cursor.periodic_task_id for cursor in self._cursors if not cursor.enabled]:
+            rows.periodic_tasks().filter(pk__in=ended).update(enabled=False)
+
+    def close_out(self, skips: Sequence[Skip | None]) -> None:
+        for cursor, skip in zip(self._cursors, skips, strict=True):
+            if not skip and not cursor.one_off:
+                self._decide(cursor)
+            if cursor.position < self._now:
+                self._decide(cursor, skip=skip or (Skip.RETIMED if cursor.one_off else Skip.BACKLOG))
+        self._store()
+
+    def _decide(self, cursor: Cursor, table: Timetable | None = None, skip: Skip | None = None) -> Decision:
+        policy, now = registry.policy(cursor.job), self._now
+        table = table or cursor.timetable
+        assert table
+        end = min(now, cursor.ends_at - INSTANT) if cursor.ends_at else now
+        windows = [Window(skip, now)] if skip else self._windows(cursor, policy)
+        room = (
+            max(0, MOST_WAITING - self._waiting[cursor.pk]) if policy.catch_up == "all" and not cursor.one_off else None
+        )
+        decision = slots.decide(table, slots.start_of(cursor), end, windows, room)
+        cursor.position = max(cursor.position, min(decision.position, now))
+        cursor.ticked = cursor.ticked or bool(decision.runs or decision.gaps)
+        self._gaps += [Gap(cursor, span, why) for span, why in decision.gaps]
+        for slot in decision.runs:
+            max_late = _max_late(cursor, policy, slot)
+            self._drafts.append((cursor, Draft.of_cursor(cursor, Origin.SCHEDULE, slot, max_late=max_late)))
+            cursor.last_slot = slot
+        return decision
+
+    def _windows(self, cursor: Cursor, policy: Policy) -> list[Window]:
+        now = self._now
+        windows = [
+            Window(Skip.PAUSED, pause.until or now, pause.since)
+            for pause in self._pauses
+            if pause.covers(cursor.pk, policy.group)
+        ]
+        # Another deployment's job is armed there, where its worker decides.
+        if policy.belongs_here and not conf.arms(conf.armed(), policy.group):
+            windows.append(Window(Skip.DISARMED, now))
+        if cursor.repeat:
+            windows.append(Window(Skip.RETIMED, cursor.repeat))
+        if self._has_expired(cursor):
+            windows.append(Window(Skip.LATE, now))
+        starting_deadline = cursor.kind == "cron" and current_app.conf.beat_cron_starting_deadline
+        for limit in filter(None, (cursor.max_late, policy.max_late, starting_deadline)):
+            windows.append(Window(Skip.LATE, now - timedelta(seconds=limit)))
+        return windows
+
+    def _has_expired(self, cursor: Cursor) -> bool:
+        return cursor.ends_at is not None and cursor.ends_at <= self._now
+
+    def _lock_rows(self, ids: set[int | None]) -> set[int]:
+        if not ids:
+            return set()
+        tasks = rows.periodic_tasks().filter(pk__in=ids).select_for_update(skip_locked=True, no_key=True)
+        return set(tasks.values_list("pk", flat=True))
+
+    def _store(self) -> None:
+        drafts, gaps = superseding.supersede(self._drafts, self._now)
+        opened = open_runs([draft for _, draft in drafts])
+        skipping.record(gaps + self._gaps)
+        for cursor, draft in drafts:
+            cursor.fired += draft.id in opened
+        ran = {cursor.pk for cursor, _ in self._drafts}
+        records = [{"ran": c.pk in ran, **{name: getattr(c, name) for name in ADVANCED}} for c in self._cursors]
+        db.rows(ADVANCE, cursors=json.dumps(records, default=str))
+
+
+def _max_late(cursor: Cursor, policy: Policy, slot: datetime) -> float | None:
+    until_expiry = (cursor.ends_at - slot).total_seconds() if cursor.ends_at else None
+    return min(filter(None, (cursor.max_late, policy.max_late, until_expiry)), default=None)

@@ -1,0 +1,10 @@
+"""For `health` to watch attempts. Receivers must return at once; their errors are logged and ignored."""
+
+from django.dispatch import Signal
+
+#: Sent in the attempt's own process and Sentry scope, before its work. Arguments: `hold`, `policy`.
+attempt_started = Signal()
+
+#: Sent once an ending is stored, by whichever process stored it. Arguments: `hold`, `ending`, and `outcome`, which
+#: is the run's, or None if the run goes on.
+attempt_ended = Signal()

@@ -1,0 +1,22 @@
+"""Text on its way into a column, a log line or an error."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def storable(text: str, limit: int) -> str:
+    """PostgreSQL refuses NUL and lone surrogates, and an error message may hold either."""
+    text = text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
+
+
+def summary(error: BaseException) -> str:
+    """An exception in one line."""
+    first_line = str(error).strip().partition("\n")[0]
+    return storable(f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__, 500)
+
+
+def suggest(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append to the refusal of a mistyped name, or nothing."""
+    matches = get_close_matches(typed, list(known), n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""

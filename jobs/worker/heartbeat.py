@@ -1,0 +1,80 @@
+"""Renews the leases of this process's attempts from a thread, which dies or freezes along with them."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from jobs import db
+from jobs.ledger import claiming
+from jobs.ledger.hold import Hold
+from jobs.outage import Outage
+
+RENEWALS_PER_LEASE = 4
+LOOK_EVERY = 0.1
+RETRY_AFTER = 0.5
+
+
+@dataclass(eq=False)
+class Pulse:
+    hold: Hold
+    every: float
+    due: float
+
+
+class Heartbeat:
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._pulses: set[Pulse] = set()
+        self._lock = threading.Lock()
+        self._beating = False
+        self._outage = Outage("renew a lease")
+
+    @contextmanager
+    def keeping(self, hold: Hold, lease: float) -> Iterator[None]:
+        """A short attempt ends before its first renewal, and costs no query."""
+        every = lease / RENEWALS_PER_LEASE
+        pulse = Pulse(hold, every, time.monotonic() + every)
+        with self._lock:
+            self._pulses.add(pulse)
+            if not self._beating:
+                threading.Thread(target=self._beat, name="teei-heartbeat", daemon=True).start()
+                self._beating = True
+        try:
+            yield
+        finally:
+            self._pulses.discard(pulse)
+
+    def _beat(self) -> None:
+        while pulses := self._wait():
+            for pulse in pulses:
+                if pulse.due <= time.monotonic():
+                    self._renew(pulse)
+        db.disconnect()
+
+    def _wait(self) -> list[Pulse]:
+        time.sleep(LOOK_EVERY)
+        with self._lock:
+            pulses = list(self._pulses)
+            self._beating = bool(pulses)
+            return pulses
+
+    def _renew(self, pulse: Pulse) -> None:
+        try:
+            if not claiming.renew(pulse.hold):
+                self._pulses.discard(pulse)
+        except Exception as error:
+            self._outage.failed(error, expected=isinstance(error, db.OUTAGE))
+            db.disconnect()
+            pulse.due = time.monotonic() + min(RETRY_AFTER, pulse.every)
+        else:
+            self._outage.ended()
+            pulse.due = time.monotonic() + pulse.every
+
+
+heartbeat = Heartbeat()

@@ -1,0 +1,101 @@
+"""Where we join a Celery worker. Importing this connects the receivers; outside a worker they never fire."""
+
+import logging
+from typing import Any
+
+from billiard.exceptions import WorkerLostError
+from celery import Task, current_app, current_task, signals
+from celery.app.defaults import DEFAULTS
+from celery.app.trace import build_tracer
+from celery.concurrency import get_implementation
+
+from jobs import conf, db, registry
+from jobs.delivery.messages import RUN_HEADER
+from jobs.worker import process
+from jobs.worker.intake import HEAD_START, intake
+from jobs.worker.reporter import Reporter
+
+logger = logging.getLogger("jobs")
+
+_reporters: list[Reporter] = []
+
+
+@signals.worker_init.connect
+def prepare(sender: Any, **_: Any) -> None:
+    app = sender.app
+    intake.dedicated = get_implementation(sender.pool_cls).__module__.rpartition(".")[2] in ("prefork", "solo")
+    if app.conf.broker_connection_max_retries == DEFAULTS["broker_connection_max_retries"]:
+        app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.
+    for task in app.tasks.values():
+        _hook(task)
+
+
+@signals.worker_process_init.connect
+def prepare_child(**_: Any) -> None:
+    """A child that was spawned, not forked, has inherited nothing."""
+    intake.dedicated = True
+    for name, task in current_app.tasks.items():
+        if _hook(task):
+            task.__trace__ = build_tracer(name, task, app=task.app)
+
+
+def _hook(task: Task) -> bool:
+    """Claim in `before_start`, which runs outside whatever the task's own base class wraps around its body."""
+    kind = type(task)
+    if vars(kind).get("teei_hooked"):
+        return False
+    original = kind.before_start
+
+    def before_start(self: Task, task_id: str, args: Any, kwargs: Any) -> None:
+        intake.before(self)
+        original(self, task_id, args, kwargs)
+
+    kind.before_start, kind.teei_hooked = before_start, True
+    if limit := registry.policy(task.name).time_limit:
+        # Our timer fires first. An app-wide limit must not cut short a job that has its own.
+        task.time_limit = limit + HEAD_START
+        if registry.is_job(task) and "soft_time_limit" not in task.declaration.celery_options:
+            task.soft_time_limit = task.time_limit if "time_limit" in task.declaration.options else task.soft_time_limit
+    return True
+
+
+# Connected before Celery's own receiver, which closes the database connections.
+@signals.task_postrun.connect
+def conclude(task: Task, state: str | None, retval: Any, **_: Any) -> None:
+    intake.after(task, state, retval)
+
+
+@signals.before_task_publish.connect
+def notice_retry(headers: dict[str, Any], body: Any, **_: Any) -> None:
+    if current_task and RUN_HEADER in headers:
+        intake.retrying(current_task._get_current_object(), headers, body)
+
+
+@signals.worker_ready.connect
+def start_reporting(sender: Any, **_: Any) -> None:
+    if problem := db.unfit():
+        logger.error(problem)
+        return
+    if not conf.armed():
+        logger.warning("JOBS_ARMED arms nothing here, so this worker runs no job and no periodic task.")
+    elif not intake.dedicated:
+        logger.warning("Only the prefork and solo pools can stop a job at its time_limit; here it just cannot commit.")
+    _reporters.append(Reporter(sender))
+    _reporters[-1].start()
+
+
+@signals.task_failure.connect
+def notice_dead_child(task_id: str, exception: BaseException, **_: Any) -> None:
+    if _reporters and isinstance(exception, WorkerLostError):
+        _reporters[-1].child_died(task_id)
+
+
+@signals.worker_shutting_down.connect
+def ask_sweeps_to_yield(**_: Any) -> None:
+    process.announce_stop()
+
+
+@signals.worker_shutdown.connect
+def stop_reporting(**_: Any) -> None:
+    while _reporters:
+        _reporters.pop().stop()

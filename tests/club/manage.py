@@ -1,0 +1,8 @@
+import sys
+
+from django.core.management import execute_from_command_line
+
+if __name__ == "__main__":
+    import tests.club.celery  # noqa: F401
+
+    execute_from_command_line(sys.argv)

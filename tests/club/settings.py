@@ -1,0 +1,26 @@
+import os
+import pickle
+from pathlib import Path
+
+import dj_database_url
+
+SECRET_KEY = "only-for-tests"
+INSTALLED_APPS = [
+    "django.contrib.contenttypes",
+    "django.contrib.auth",
+    "django_celery_beat",
+    "jobs",
+    "health",
+    "tests.club",
+]
+DATABASES = {"default": dj_database_url.parse(os.environ["DATABASE_URL"])}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+
+CELERY_BROKER_URL = os.environ["REDIS_URL"]
+CELERY_BEAT_SCHEDULER = "jobs.beat.Scheduler"
+JOBS_ARMED = ["*"]
+JOBS_LANES = {"pair": 2}
+
+# What the test that started this process wants changed.
+globals().update(pickle.loads(Path(os.environ["CLUB_SETTINGS"]).read_bytes()))

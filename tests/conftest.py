@@ -1,0 +1,79 @@
+"""Every pytest process has a PostgreSQL and a Redis of its own, which a test may stop and start."""
+
+import os
+
+import dj_database_url
+import pytest
+import redis
+from django.conf import settings
+from django.db import connection, connections
+from django.test import TransactionTestCase
+
+from jobs import registry
+from jobs.delivery.bell import bell
+from teei.stack.servers import Postgres, Redis
+from tests.support.cluster import Cluster
+from tests.support.engine import SimulatedWorker
+
+KEPT_TABLES = {"django_migrations", "django_content_type", "auth_permission"}
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    # Killing the server loses nothing without fsync; only a crash of the machine would.
+    with Postgres(tmp_path_factory.mktemp("postgres"), options=["fsync=off"]) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with Redis(tmp_path_factory.mktemp("redis"), persist=False) as server:
+        os.environ["CELERY_BROKER_URL"] = server.url
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres, redis_server):
+    address = dj_database_url.parse(postgres.url)
+    settings.DATABASES["default"].update({key: address[key] for key in ("NAME", "USER", "PASSWORD", "HOST", "PORT")})
+    registry.load()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_flush():
+    """Deleting a few rows takes a hundredth of the time of truncating every table and making the permissions again."""
+
+    def flush(_):
+        tables = set(connection.introspection.django_table_names(only_existing=True)) - KEPT_TABLES
+        with connection.cursor() as cursor:
+            deletes = "".join(f'DELETE FROM "{table}";' for table in tables)
+            cursor.execute(f"SELECT set_config('session_replication_role', 'replica', true); {deletes}")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TransactionTestCase, "_fixture_teardown", flush)
+        yield
+
+
+@pytest.fixture
+def broker(redis_server):
+    """A client of the empty broker."""
+    bell.close()
+    with redis.Redis.from_url(redis_server.url) as client:
+        client.flushall()
+        yield client
+    redis_server.start()
+
+
+@pytest.fixture
+def worker(transactional_db, broker):
+    return SimulatedWorker(broker)
+
+
+@pytest.fixture
+def cluster(transactional_db, broker, postgres, redis_server, tmp_path):
+    database_url = f"{postgres.url.rpartition('/')[0]}/{connection.settings_dict['NAME']}"
+    cluster = Cluster(tmp_path, database_url, redis_server.url)
+    yield cluster
+    cluster.close()
+    postgres.start()
+    connections.close_all()

@@ -1,0 +1,102 @@
+"""The real owner and the real worker path, called in the test's own process and at times that the test chooses."""
+
+import json
+from base64 import b64decode
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+from celery import current_app
+from celery.app.trace import build_tracer
+from kombu.utils.json import loads
+
+from jobs import db, registry
+from jobs.delivery import dispatch
+from jobs.models import Lease, Run, Ticket
+from jobs.owner import entries
+from jobs.owner.lease import OwnerLease
+from jobs.owner.owner import Owner
+from jobs.worker import hooks
+
+LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def at(text):
+    """`at("2026-03-02 14:00")`, in UTC unless it has an offset."""
+    moment = datetime.fromisoformat(text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+class SimulatedBeat:
+    """Making another is a restart. Workers go by the real clock, so simulate times in the past."""
+
+    def __init__(self, schedule=None):
+        registry.load()
+        app = current_app._get_current_object()
+        before = app.conf.beat_schedule
+        app.conf.CELERY_BEAT_SCHEDULE = schedule or {}
+        try:
+            self.table = entries.read(app)
+        finally:
+            app.conf.CELERY_BEAT_SCHEDULE = before
+        Lease.objects.update(expires_at=LONG_AGO)
+        self.lease = OwnerLease(uuid4(), "simulated")
+        assert self.lease.take()
+        self.table.introduce()
+        self.owner = Owner(self.lease, self.table)
+
+    def tick(self, now=None):
+        """Make passes at `now` until nothing is left to do."""
+        now = at(now) if isinstance(now, str) else now or db.now()
+        for _ in range(1000):
+            if self.owner.make_pass(now, LONG_AGO) > 0:
+                return self
+        raise AssertionError(f"The owner never comes to rest at {now}")
+
+    def run_through(self, start, end, step=timedelta(minutes=1), after_each=None):
+        now, end = (at(moment) if isinstance(moment, str) else moment for moment in (start, end))
+        while now <= end:
+            self.tick(now)
+            if after_each:
+                after_each()
+            now += step
+        return self
+
+
+class SimulatedWorker:
+    """Takes real messages from Redis and passes them to Celery's own tracer."""
+
+    def __init__(self, redis_client):
+        self.redis = redis_client
+
+    def send(self):
+        """What the owner's courier does."""
+        return sum(dispatch.offer(lane) for lane in set(Ticket.objects.values_list("lane", flat=True)))
+
+    def fetch(self, queue="celery"):
+        raw = self.redis.rpop(queue)
+        return raw and json.loads(raw)
+
+    def deliver(self, message):
+        """Returns the state in which Celery, and so Flower, sees the message end."""
+        headers = message["headers"]
+        task = current_app.tasks[headers["task"]]
+        hooks._hook(task)
+        args, kwargs, embed = loads(b64decode(message["body"]))
+        request = {**headers, **embed, "hostname": "simulated", "delivery_info": message["properties"]["delivery_info"]}
+        traced = build_tracer(task.name, task, app=task.app)(headers["id"], args, kwargs, request)
+        return traced.info.state if traced.info else "SUCCESS"
+
+    def drain(self, queue="celery"):
+        """Run everything that is due, retries included. Returns the states."""
+        states = []
+        while (message := self.fetch(queue)) or (self.send() and (message := self.fetch(queue))):
+            states.append(self.deliver(message))
+            assert len(states) < 5000
+        return states
+
+
+def ledger(name=None):
+    """A periodic task's slots as (first slot, outcome or skip reason or None, how many), in order."""
+    runs = Run.objects.filter(origin="schedule").order_by("slot")
+    runs = runs.filter(cursor__name=name) if name else runs
+    return [(run.slot, run.skip or run.outcome, run.slots) for run in runs]
