@@ -16,6 +16,12 @@ def given() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if value.strip()}
 
 
+def forget_other_brokers() -> None:
+    """Celery prefers its own variables to any setting, and one left over in a shell may name a real broker."""
+    for name in [name for name in os.environ if name.startswith(("CELERY_BROKER", "CELERY_RESULT", "CELERY_CONFIG"))]:
+        del os.environ[name]
+
+
 def secrets(folder: Path) -> dict[str, str]:
     return {name: kept_secret(folder / name.lower(), 32 if name == "SECRET_KEY" else 12) for name in SECRETS}
 

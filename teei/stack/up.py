@@ -25,6 +25,7 @@ class Stack:
     def __init__(self, home: Home, port: int, flower_port: int) -> None:
         self.home = home
         self.ports = {"web": port, "flower": flower_port}
+        environment.forget_other_brokers()
         self.given = {"ENVIRONMENT": "demo"} | environment.given()
         self.is_demo = environment.is_demo(self.given)
         self.supervisor = Supervisor(say, home.note)

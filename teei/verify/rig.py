@@ -35,8 +35,7 @@ def verify() -> Report:
 
 
 def _set_up_django(database_url: str, redis_url: str) -> None:
-    for name in [name for name in os.environ if name.startswith("CELERY_")]:
-        del os.environ[name]  # Celery prefers these to any setting, and they may name a real broker.
+    environment.forget_other_brokers()
     os.environ.update(
         environment.this_python(),
         DJANGO_SETTINGS_MODULE="teei.verify.settings",

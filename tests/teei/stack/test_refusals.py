@@ -15,12 +15,12 @@ from tests.teei.stack.running import bare_environment
 @pytest.fixture
 def refusal(tmp_path, monkeypatch):
     monkeypatch.setattr(cli.terminal, "interrupt_on_any_stop_signal", lambda: None)
+    monkeypatch.setattr(os, "environ", bare_environment())
 
     def run(command, *arguments, **env):
         if command == "up":
             arguments = ("--port", free_port(), "--flower-port", free_port(), *arguments)
-        unset = dict.fromkeys({"DATABASE_URL", "REDIS_URL"} & os.environ.keys())
-        result = CliRunner().invoke(cli.main, map(str, [command, "--data", tmp_path, *arguments]), env=unset | env)
+        result = CliRunner().invoke(cli.main, map(str, [command, "--data", tmp_path, *arguments]), env=env)
         assert result.exit_code == 1
         assert isinstance(result.exception, SystemExit)
         return result.output

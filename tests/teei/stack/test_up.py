@@ -22,7 +22,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def env(pytestconfig):
-    return bare_environment(PYTHONPATH=str(pytestconfig.rootpath))
+    return bare_environment(PYTHONPATH=str(pytestconfig.rootpath), CELERY_BROKER_URL="leftover://from-another-project")
 
 
 def manage(folder, env, *arguments):
