@@ -1,11 +1,16 @@
 """Loopback servers whose replies a test scripts."""
 
+import email.policy
 import json
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from aiosmtpd.controller import Controller
+
+from teei.stack.servers import free_port
 
 
 @dataclass
@@ -88,3 +93,44 @@ def web_server(host="127.0.0.1", port=0, tls=None):
         finally:
             server.closing.set()
             server.shutdown()
+
+
+class MailServer:
+    """A real SMTP server. It gives the answers in `refusals`, by address or by command, and accepts the rest."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.received = []
+        self.offered = []
+        self.refusals = {}
+        self.controller = None
+
+    def start(self):
+        self.controller = Controller(self, "127.0.0.1", self.port, server_hostname="mail.test", ready_timeout=30)
+        self.controller.start()
+
+    def stop(self):
+        if self.controller:
+            self.controller.stop()
+        self.controller = None
+
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if "MAIL" not in self.refusals:
+            envelope.mail_from = address
+        return self.refusals.get("MAIL", "250 OK")
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address not in self.refusals:
+            envelope.rcpt_tos.append(address)
+        return self.refusals.get(address, "250 OK")
+
+    async def handle_DATA(self, server, session, envelope):
+        message = email.message_from_bytes(envelope.content.replace(b"\r\n", b"\n"), policy=email.policy.default)
+        message.recipients = envelope.rcpt_tos
+        self.offered.append(message)
+        if "DATA" not in self.refusals:
+            self.received.append(message)
+        return self.refusals.get("DATA", "250 OK")
+
+    async def handle_QUIT(self, server, session, envelope):
+        return self.refusals.get("QUIT", "221 Bye")

@@ -1,0 +1,152 @@
+import logging
+from datetime import UTC, date, datetime, timedelta
+from email.utils import format_datetime
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from jobs.models import Run
+from jobs.outbox import send_webhook
+from tests.jobs.outbox.retries import endings, everything_said, last_reason, skip_wait
+from tests.jobs.outbox.servers import answer, drip
+
+OLD, NEW = "whsec_b2xkIHNlY3JldA==", "whsec_bmV3IHNlY3JldA=="
+
+
+def send(url, **options):
+    return send_webhook(url, {"event": "joined"}, **{"key": "k", "secret_setting": None, **options})
+
+
+def verify(secret, received):
+    return Webhook(secret).verify(received.body, dict(received.headers))
+
+
+def test_a_stock_library_verifies_the_signature(worker, web, settings):
+    settings.HOOK_SECRET = f" {NEW}\n"
+    payload = {"who": "Zoë", "on": date(2026, 3, 1)}
+    handle = send_webhook(web.url, payload, key="k", secret_setting="HOOK_SECRET")
+    payload["who"] = "Someone else"
+    worker.drain()
+
+    assert handle.outcome == "succeeded"
+    assert verify(NEW, web.received[0]) == {"who": "Zoë", "on": "2026-03-01"}
+    with pytest.raises(WebhookVerificationError):
+        verify(OLD, web.received[0])
+
+
+def test_each_of_several_secrets_signs(worker, web, settings):
+    settings.HOOK_SECRET = [NEW.rstrip("="), "old secret"]
+    send(web.url, secret_setting="HOOK_SECRET")
+    worker.drain()
+
+    assert verify(NEW, web.received[0]) == verify(OLD, web.received[0]) == {"event": "joined"}
+
+
+@pytest.mark.parametrize("status", [408, 429, 500, 503])
+def test_a_retry_has_the_same_id_and_another_webhook_does_not(worker, web, status):
+    web.replies = [answer(status), answer(204)]
+    handle = send(web.url)
+    worker.drain()
+    skip_wait()
+    worker.drain()
+    send(web.url)
+    send(web.url, key="another")
+    worker.drain()
+
+    first, retry, another = [(seen.headers["webhook-id"], seen.headers["Idempotency-Key"]) for seen in web.received]
+    assert first == retry != another
+    assert endings(handle) == ["failed", "succeeded"]
+
+
+@pytest.mark.parametrize(
+    ("header", "least", "most"),
+    [(" 900 ", 900, 901), ("in an hour", 3500, 3601), ("9" * 400, 86_400, 86_401), ("soon", 2, 4), ("-5", 2, 4)],
+    ids=["seconds", "date", "absurd", "unreadable", "negative"],
+)
+def test_retry_after_is_honoured(worker, web, header, least, most):
+    if header == "in an hour":
+        header = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
+    web.replies = [answer(429, headers={"Retry-After": header})]
+    send(web.url)
+    worker.drain()
+
+    assert least <= skip_wait() < most
+
+
+@pytest.mark.parametrize("status", [301, 400, 404, 410])
+def test_a_final_refusal_is_not_retried(worker, web, status):
+    web.replies = [answer(status, headers={"Location": web.url})]
+    handle = send(web.url)
+    worker.drain()
+
+    assert (handle.outcome, len(web.received)) == ("failed", 1)
+    assert f"127.0.0.1 answered {status}" in last_reason(handle)
+
+
+def test_the_budget_ends_a_reply_that_drips(worker, web, settings):
+    settings.JOBS_TASKS = {"jobs.outbox.webhook": {"budget": 0.5}}
+    web.replies = [drip(b"HTTP/1.1 200 OK\r\nX-Slow: ")]
+    handle = send(web.url)
+    worker.drain()
+
+    assert endings(handle) == ["undispatched"]
+    assert "did not finish its reply" in last_reason(handle)
+
+
+def test_an_endless_body_does_not_undo_a_delivery(worker, web):
+    web.replies = [drip()]
+    handle = send(web.url)
+    worker.drain()
+
+    assert handle.outcome == "succeeded"
+
+
+def test_a_private_address_is_refused_for_good_when_asked(worker, web):
+    handle = send(web.url, public_only=True)
+    worker.drain()
+
+    assert (handle.outcome, web.received) == ("failed", [])
+
+
+def test_secrets_are_used_but_neither_stored_nor_logged(worker, web, settings, caplog):
+    caplog.set_level(logging.DEBUG)
+    settings.HOOK_URL, settings.HOOK_SECRET, settings.HOOK_TOKEN = f"{web.url}/hunter1", "hunter2", "hunter3"
+    web.replies = [answer(400, b"hunter1 hunter3")]
+    send("HOOK_URL", secret_setting="HOOK_SECRET", token_setting="HOOK_TOKEN")
+    worker.drain()
+
+    assert (web.received[0].path, web.received[0].headers["Authorization"]) == ("/hunter1", "Bearer hunter3")
+    assert "hunter" not in Run.objects.get().arguments + everything_said(caplog)
+
+
+@pytest.mark.parametrize("secret", ["", [""], "whsec_not base64!"])
+def test_without_a_usable_secret_it_waits_rather_than_go_unsigned(worker, web, settings, secret):
+    settings.HOOK_SECRET = secret
+    handle = send(web.url, secret_setting="HOOK_SECRET")
+    worker.drain()
+    assert web.received == []
+    assert "HOOK_SECRET" in last_reason(handle)
+
+    settings.HOOK_SECRET = NEW
+    skip_wait()
+    worker.drain()
+    assert handle.outcome == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "complaint"),
+    [
+        ("127.0.0.1/hunter2", {}, "URL is not valid"),
+        ("http://me:hunter2@127.0.0.1/", {}, "holds a login"),
+        ("NO_SUCH_SETTING", {}, "`url` names no Django setting"),
+        ("http://127.0.0.1/", {"secret_setting": "whsec_hunter2"}, "not its value"),
+        ("http://127.0.0.1/", {"token_setting": "HUNTER2"}, "not its value"),
+    ],
+)
+def test_a_mistake_is_refused_at_once_without_quoting_the_secret(db, url, options, complaint):
+    with pytest.raises((ValueError, ImproperlyConfigured), match=complaint) as caught:
+        send(url, **options)
+
+    assert "hunter2" not in str(caught.value).lower()
+    assert not Run.objects.exists()
