@@ -1,0 +1,73 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from jobs import Run, job
+from teei.probes.models import Round, Server, Snapshot
+from teei.probes.probing import probe
+
+MOST_SERVERS = 30
+LOOK_AGAIN = timedelta(seconds=5)
+
+
+# A claim lasts no longer than its attempt, so `time_limit` is also the longest that a server can be held.
+@job(time_limit=45, budget=30, lease=8)
+def probe_round(run: Run) -> dict[str, int]:
+    """Probe the servers that have been due the longest."""
+    if round := Round.objects.filter(pk=run.id).first():
+        return resume(run, round)
+    now = timezone.now()
+    servers = run.claim(Server.objects.due(now), limit=MOST_SERVERS)
+    if not servers:
+        return {}
+    with run.atomic():
+        round = begin(run, servers, now)
+    return probe_all(run, round, servers)
+
+
+@job(time_limit=45, budget=30, lease=8)
+def finish_round(run: Run, round_id: str) -> dict[str, int]:
+    """Nothing retries a cancelled run, so each round leaves this behind to probe whatever it lets go of."""
+    round = Round.objects.get(pk=round_id)
+    seen = resume(run, round)
+    if round.unprobed().exists():
+        look_again(run, round)
+    return seen
+
+
+def begin(run: Run, servers: list[Server], now: datetime) -> Round:
+    round = Round.objects.create(pk=run.id, started_at=now)
+    round.servers.set(servers)
+    look_again(run, round)
+    return round
+
+
+def look_again(run: Run, round: Round) -> None:
+    finish_round.using(key=f"after:{run.id}", run_after=LOOK_AGAIN).enqueue(str(round.pk))
+
+
+def resume(run: Run, round: Round) -> dict[str, int]:
+    servers = run.claim(round.unprobed(), limit=MOST_SERVERS)
+    if not servers:
+        return {}
+    with run.atomic():
+        Round.objects.filter(pk=round.pk).update(cut_short=True)
+    return probe_all(run, round, servers)
+
+
+def probe_all(run: Run, round: Round, servers: list[Server]) -> dict[str, int]:
+    """Probe all at once, and commit each snapshot as it comes in, so that a crash loses only what is in flight."""
+    seen: Counter[str] = Counter()
+    pool = ThreadPoolExecutor(len(servers))
+    probes = [pool.submit(probe, server, round, run.remaining) for server in servers]
+    pool.shutdown(wait=False)  # Each ends by its own timeout; an attempt that is cut off need not wait for them.
+    for finished in as_completed(probes):
+        snapshot = finished.result()
+        with run.atomic():
+            snapshot.record()
+        seen[snapshot.state] += 1
+    if refused := seen[Snapshot.State.REFUSED]:
+        run.degrade(f"{refused} of {len(servers)} servers were not probed: see their snapshots, and mend their URLs.")
+    return dict(seen)
