@@ -4,14 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID, uuid5
 from zoneinfo import ZoneInfo
 
-from jobs import keys, models
+from django.db.models import Manager, Model, QuerySet
+
+from jobs import claims, keys, models
+from jobs.sweeps.progress import Counts
+from jobs.sweeps.rows import Rows
+from jobs.sweeps.sweeper import Turn
+from jobs.sweeps.terms import Terms
 
 if TYPE_CHECKING:
     from jobs.worker.execution import Execution
+
+M = TypeVar("M", bound=Model)
 
 
 class Run:
@@ -20,6 +28,7 @@ class Run:
     def __init__(self, execution: "Execution") -> None:
         self._execution = execution
         self._hold = execution.hold
+        self._turn = Turn(execution)
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self._hold.job}, attempt {self.attempt}>"
@@ -72,6 +81,30 @@ class Run:
         """A transaction that commits only while this attempt holds the run. It does not deduplicate."""
         with self._execution.transaction():
             yield
+
+    def sweep(
+        self,
+        queryset: QuerySet[M] | Manager[M],
+        fn: Callable[[Any], Any],
+        *,
+        key: Callable[[M], Any] | None = None,
+        name: str | None = None,
+        limit: int | None = None,
+        batch: int | None = None,
+        concurrency: int = 1,
+        on_error: str = "stop",
+    ) -> Counts:
+        """Call `fn(row)`, or `fn(rows)` with `batch`, in fenced transactions: once per run, and once per `key(row)`.
+
+        Returns the run's counts for this sweep: done, already_done, failed and left_over. When the budget is spent it
+        raises a `BaseException` instead; the job later starts again from its top, and the sweep from where it stopped.
+        """
+        rows = Rows(queryset, "run.sweep")
+        return self._turn.sweep(Terms(self._hold.job, rows, fn, key, name or "", limit, batch, concurrency, on_error))
+
+    def claim(self, queryset: QuerySet[M] | Manager[M], *, limit: int) -> list[M]:
+        """Lease the first rows that no attempt holds, in the queryset's own order, until this attempt ends."""
+        return claims.claim(self._hold, Rows(queryset, "run.claim"), limit)
 
     def degrade(self, reason: str) -> None:
         """Go on, but end with a degraded outcome."""

@@ -1,7 +1,12 @@
 """The fenced transaction: the only place where an attempt's effects commit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from django.db.transaction import TransactionManagementError
+from psycopg.pq import TransactionStatus
 
 from jobs import db, keys
 from jobs.errors import Fenced
@@ -21,29 +26,78 @@ WITH held AS (
 ENTER = " SELECT '' AS fresh FROM held"
 
 # In a fixed order, so that two batches with keys in common wait for each other instead of deadlocking.
-ENTER_WITH_KEYS = f""", fresh AS (
+TAKE_KEYS = f""", fresh AS (
     INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
     SELECT {keys.ROOT}, digest, %(run)s, statement_timestamp()
-    FROM held, unnest(%(digests)s::uuid[]) AS digest ORDER BY digest
+    FROM {{source}}, unnest(%(digests)s::uuid[]) AS digest ORDER BY digest
     ON CONFLICT DO NOTHING RETURNING digest
-)
-SELECT (SELECT replace(string_agg(digest::text, ' '), '-', '') FROM fresh) AS fresh FROM held
-"""
+)"""
+FRESH = "(SELECT replace(string_agg(digest::text, ' '), '-', '') FROM fresh) AS fresh"
+
+ENTER_WITH_KEYS = f"{TAKE_KEYS.format(source='held')} SELECT {FRESH} FROM held"
+
+_inside: ContextVar[Hold | None] = ContextVar("teei_fenced_by", default=None)
+
+
+def inside(hold: Hold) -> bool:
+    """Whether this thread is in one of the attempt's fenced transactions."""
+    return _inside.get() is hold
 
 
 @contextmanager
 def transaction(hold: Hold, digests: Sequence[str] = ()) -> Iterator[set[str]]:
     """Commit the block only if `hold` is still valid, together with the given keys. Yields those that are new."""
+    with entered(hold, ENTER_WITH_KEYS if digests else ENTER, digests=array(digests)) as row:
+        yield set((row["fresh"] or "").split())
+        if digests:
+            require_intact()
+
+
+@contextmanager
+def entered(hold: Hold, sql: str, /, **params: Any) -> Iterator[dict[str, Any]]:
+    """A fenced transaction whose first statement, a `statement`, does the caller's bookkeeping too."""
     with db.atomic():
-        entered = db.rows(
-            HELD + (ENTER_WITH_KEYS if digests else ENTER),
-            run=hold.run_id,
-            fence=hold.fence,
-            tag=hold.tag,
-            gated=not hold.borrowed,
-            job=hold.job,
-            digests="{" + ",".join(digests) + "}",
+        row = statement(hold, sql, **params)
+        token = _inside.set(hold)
+        try:
+            yield row
+        finally:
+            _inside.reset(token)
+        if _aborted():
+            require_intact()
+
+
+def statement(hold: Hold, sql: str, /, **params: Any) -> dict[str, Any]:
+    """Run `sql`, which goes on from `HELD` and selects one row from `held`. Alone, it is a fenced transaction."""
+    rows = db.rows(
+        HELD + sql, run=hold.run_id, fence=hold.fence, tag=hold.tag, gated=not hold.borrowed, job=hold.job, **params
+    )
+    if not rows:
+        raise Fenced
+    return rows[0]
+
+
+def array(digests: Iterable[str]) -> str:
+    return "{" + ",".join(digests) + "}"
+
+
+def require_intact() -> None:
+    """Django rolls such a transaction back without a word, and the job would go on as if it had taken effect."""
+    if db.connection().needs_rollback or _aborted():
+        raise TransactionManagementError(
+            "This transaction cannot commit: an error inside it was caught, or it was marked for rollback. Let the "
+            "error through, or put the query that may fail in a `with transaction.atomic():` of its own."
         )
-        if not entered:
-            raise Fenced
-        yield set((entered[0]["fresh"] or "").split())
+
+
+def require_outside(hold: Hold, what: str, why: str) -> None:
+    if inside(hold) or (db.connection().in_atomic_block and not hold.borrowed):
+        raise TransactionManagementError(
+            f"{what} cannot be called inside a transaction: {why}. Move it out of run.atomic(), run.once(), "
+            "transaction.atomic() or the sweep that surrounds it."
+        )
+
+
+def _aborted() -> bool:
+    raw = db.connection().connection
+    return raw is not None and raw.info.transaction_status == TransactionStatus.INERROR

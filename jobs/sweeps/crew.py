@@ -1,0 +1,35 @@
+"""Threads that work for an attempt, each on a database connection of its own."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
+
+from celery import current_app
+from django.db import connections
+
+
+def together(work: Callable[[], None], threads: int, stop: threading.Event) -> None:
+    """Run `work` in that many threads. An error in any, or in the caller, sets `stop`, and is raised once all end."""
+    app = current_app._get_current_object()
+    errors: list[BaseException] = []
+
+    def member() -> None:
+        app.set_current()
+        try:
+            work()
+        except BaseException as error:
+            stop.set()
+            errors.append(error)
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(threads, "teei-sweep") as pool:
+        try:
+            # The context holds the attempt, the language, the time zone and Sentry's scope.
+            wait([pool.submit(copy_context().run, member) for _ in range(threads)])
+        except BaseException:  # A soft time limit or a shutdown arrives here, as a signal.
+            stop.set()
+            raise
+    if errors:
+        raise errors[0]

@@ -1,0 +1,123 @@
+"""A user's queryset, checked, and read in the ways that sweeps and claims need."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from django.db import router
+from django.db.models import Manager, Model, QuerySet
+
+from jobs import conf, db
+
+#: Rows by their primary key as text, which is how one of any type is stored. Made before a job can change them.
+Page = dict[str, Any]
+
+
+class Rows:
+    def __init__(self, queryset: QuerySet[Any] | Manager[Any], caller: str) -> None:
+        if not isinstance(queryset, QuerySet | Manager):
+            raise TypeError(
+                f"{caller} takes a queryset, which it can read again after a crash, and this is "
+                f"{type(queryset).__name__}. Write Model.objects.filter(...), or call run.once() in a loop."
+            )
+        if problem := _problem(queryset.all()):
+            raise ValueError(f"{caller} cannot take this queryset of {queryset.model.__name__}. {problem}")
+        self.meta = queryset.model._meta
+        # A router may send reads to a replica, which lags behind the effects.
+        self._as_given = queryset.using(conf.database())
+        self.locks = self._as_given.query.select_for_update
+        self._unlocked = self._as_given.all()
+        self._unlocked.query.select_for_update = False
+        by_key = self._unlocked.order_by("pk")
+        self._by_key = by_key if by_key.query.standard_ordering else by_key.reverse()
+
+    def id_of(self, item: Model) -> str:
+        return str(self.meta.pk.value_to_string(item))
+
+    def last_id(self) -> str | None:
+        last = self._by_key.prefetch_related(None).last()
+        return None if last is None else self.id_of(last)
+
+    def between(self, after: str | None, last: str, size: int) -> Page:
+        return self._page(self._range(after, last)[:size])
+
+    def count_between(self, after: str | None, last: str) -> int:
+        return self._count(self._range(after, last))
+
+    def count(self) -> int:
+        return self._count(self._by_key)
+
+    def first(self, size: int) -> tuple[list[str], bool]:
+        """The ids of the first rows in its own order, and whether there may be more."""
+        items = list(self._in_order.prefetch_related(None)[:size])
+        return list(self._page(items)), len(items) == size
+
+    def in_order(self, chunk: int) -> Iterator[Any]:
+        """Every row in its own order, through a server-side cursor. A pooler needs a transaction around this."""
+        return self._in_order.iterator(chunk)
+
+    def fetch(self, ids: list[str], *, lock: bool = False) -> Page:
+        """Those of the rows that are still in the queryset, as they are now, in the order given."""
+        queryset = (self._as_given if lock else self._unlocked).order_by("pk")
+        found = self._page(queryset.filter(pk__in=[self.meta.pk.to_python(id) for id in ids]))
+        return {id: found[id] for id in ids if id in found}
+
+    @cached_property
+    def holds(self) -> str:
+        """SQL for whether one row is still in the queryset. `identify` gives its parameters."""
+        keys = self._by_key.order_by().values_list(*(field.attname for field in self.meta.pk_fields))
+        sql = db.connection().ops.compose_sql(*keys.query.get_compiler(conf.database()).as_sql())  # type: ignore[attr-defined]
+        columns = [f"key{index}" for index in range(len(self.meta.pk_fields))]
+        same = " AND ".join(f"swept.{column} = %({column})s" for column in columns)
+        return f"EXISTS (SELECT FROM ({sql.replace('%', '%%')}) AS swept ({', '.join(columns)}) WHERE {same})"
+
+    def identify(self, item: Model) -> dict[str, Any]:
+        connection = db.connection()
+        return {
+            f"key{index}": field.get_db_prep_value(getattr(item, field.attname), connection)
+            for index, field in enumerate(self.meta.pk_fields)
+        }
+
+    @property
+    def _in_order(self) -> QuerySet[Any]:
+        return self._unlocked.all() if self._unlocked.ordered else self._unlocked.order_by("pk")
+
+    def _range(self, after: str | None, last: str) -> QuerySet[Any]:
+        bounds = {"pk__lte": last} if after is None else {"pk__lte": last, "pk__gt": after}
+        return self._by_key.filter(**{lookup: self.meta.pk.to_python(id) for lookup, id in bounds.items()})
+
+    def _page(self, items: Iterable[Model]) -> Page:
+        # A filter across a to-many relation repeats a row, which must still be visited once.
+        return {self.id_of(item): item for item in items}
+
+    def _count(self, queryset: QuerySet[Any]) -> int:
+        return queryset.order_by().values(*(field.attname for field in self.meta.pk_fields)).distinct().count()
+
+
+def _problem(queryset: QuerySet[Any]) -> str | None:
+    query, model = queryset.query, queryset.model.__name__
+    wrapped = f"Write {model}.objects.filter(pk__in=queryset.values('pk'))."
+    chosen = queryset._db  # type: ignore[attr-defined]
+    written = router.db_for_write(queryset.model) if router.routers or not chosen else chosen
+    if query.is_sliced:
+        return "It is sliced, and a slice holds other rows after each change. Drop the slice, and pass limit=."
+    if written != conf.database():
+        return (
+            f"Its rows are written to the database {written!r}, and an effect commits with its key only in "
+            f"JOBS_DATABASE, {conf.database()!r}. Drop .using(), route {model} there, or change JOBS_DATABASE."
+        )
+    if chosen not in (None, conf.database()):
+        return f"It reads from the database {chosen!r}, which may lag behind the effects. Drop .using({chosen!r})."
+    if queryset._fields is not None:  # type: ignore[attr-defined]
+        return "It gives values, and rows are told apart by their primary key. Use .only() instead of .values()."
+    if query.combinator:
+        return f"A {query.combinator}() cannot be read a part at a time. {wrapped}"
+    if query.distinct_fields or query.where.contains_over_clause or _has_window(queryset):
+        return f"With distinct(fields) or a window function, each part of it would give other answers. {wrapped}"
+    if query.select_for_update_skip_locked:
+        return "With skip_locked, a row that is busy for a moment would be missed. Drop skip_locked=True."
+    return None
+
+
+def _has_window(queryset: QuerySet[Any]) -> bool:
+    return any(annotation.contains_over_clause for annotation in queryset.query.annotation_select.values())

@@ -1,0 +1,175 @@
+"""One attempt's turn at one sweep."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from django.db import Error
+
+from jobs import fence
+from jobs.errors import OutOfBudget
+from jobs.models.sweeps import BadRow, Sweep
+from jobs.sweeps import crew, routes
+from jobs.sweeps.progress import Counts, Progress, open_sweep, stepped_rows
+from jobs.sweeps.routes import Portion
+from jobs.sweeps.stepping import AfterCommit, Stepper
+from jobs.sweeps.terms import Terms, is_about_the_row
+from jobs.sweeps.watching import watcher
+from jobs.text import summary
+
+if TYPE_CHECKING:
+    from jobs.worker.execution import Execution
+
+
+@dataclass
+class Turn:
+    """What the sweeps of one attempt share."""
+
+    execution: "Execution"
+    names: set[str] = field(default_factory=set)
+    moved: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        # A job that spends its whole budget before it reaches the sweep would otherwise go round for ever.
+        return self.moved and self.execution.should_yield
+
+    def sweep(self, terms: Terms) -> Counts:
+        fence.require_outside(self.execution.hold, "run.sweep", "it commits as it goes, so that it can resume")
+        if terms.name in self.names:
+            raise ValueError(
+                f"This job has already run {terms.title}. A run finds its place in each sweep by name, so give "
+                "every further sweep a name= of its own."
+            )
+        self.names.add(terms.name)
+        return Sweeper(self, terms).run()
+
+
+class Sweeper:
+    def __init__(self, turn: Turn, terms: Terms) -> None:
+        self._turn, self._terms = turn, terms
+        self._hold = hold = turn.execution.hold
+        stored = Sweep.objects.filter(run=hold.run_id, name=terms.name).first()
+        self._sweep = sweep = stored or open_sweep(hold, routes.lay_out(terms, hold))
+        self._route = routes.follow(terms, sweep.route) if sweep.route else None
+        self._stepped = stepped_rows(sweep) if stored else set()
+        self._has_bad_rows = bool(stored) and BadRow.objects.filter(sweep=sweep).exists()
+        self._progress = Progress(hold, sweep)
+        self._stepper = Stepper(terms, hold, sweep.pk)
+        self._watcher = watcher.get()
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+
+    def run(self) -> Counts:
+        # A finished sweep still has steps if the attempt that mended its last bad row was lost just then.
+        if self._route or self._has_bad_rows or self._stepped or self._sweep.failed:
+            try:
+                self._travel()
+            except (Exception, OutOfBudget):
+                with suppress(Error):  # The steps hold the same, and the first error is the one to report.
+                    self._progress.store(left_over=self._beyond_limit + self._unreached)
+                raise
+            self._progress.store(left_over=self._beyond_limit, finished=True)
+        self._report_bad_rows()
+        return self._progress.counts
+
+    @property
+    def _beyond_limit(self) -> int:
+        return self._sweep.route.get("beyond", 0) if self._sweep.route else self._sweep.left_over
+
+    @property
+    def _unreached(self) -> int:
+        return self._route.left(self._progress.place.position) if self._route else 0
+
+    def _travel(self) -> None:
+        sweep, terms = self._sweep, self._terms
+        if self._watcher:
+            passed = sweep.done + sweep.already_done
+            self._watcher.begin(terms.name or sweep.model, passed, passed + sweep.failed + self._unreached)
+        try:
+            if self._has_bad_rows:
+                self._work_through(routes.second_chances(terms, sweep, self._hold.attempt))
+            if self._route:
+                self._work_through(routes.portions(terms, self._route, sweep.position, self._stepped))
+        finally:
+            if self._watcher:
+                self._watcher.end()
+
+    def _work_through(self, portions: Iterator[Portion]) -> None:
+        # Other connections cannot see the rows of a borrowed transaction, such as a TestCase's.
+        if self._terms.concurrency == 1 or self._hold.borrowed:
+            self._work(portions)
+        else:
+            crew.together(partial(self._work, portions), self._terms.concurrency, self._stop)
+        if self._stop.is_set():
+            raise OutOfBudget
+
+    def _work(self, portions: Iterator[Portion]) -> None:
+        while portion := self._next(portions):
+            if portion.ids and not self._deal_with(portion):
+                return
+            with self._lock:
+                self._progress.settle(portion)
+                if self._watcher:
+                    self._watcher.advance(len(portion.ids) + portion.already_done)
+
+    def _next(self, portions: Iterator[Portion]) -> Portion | None:
+        with self._lock:
+            if self._stop.is_set():
+                return None
+            if self._progress.is_due:
+                self._progress.store()
+            portion = next(portions, None)
+            if portion is None or self._must_stop():
+                return None
+            self._progress.start(portion)
+            self._turn.moved |= not portion.ids
+            return portion
+
+    def _must_stop(self) -> bool:
+        if self._turn.is_over:
+            self._stop.set()
+        return self._stop.is_set()
+
+    def _deal_with(self, portion: Portion) -> bool:
+        """False if the sweep had to stop before every row of the portion was done or recorded as bad."""
+        stops = self._terms.on_error == "stop"
+        try:
+            self._stepper.take(portion)
+        except AfterCommit as wrapper:
+            cause = wrapper.__cause__
+            assert isinstance(cause, Exception)
+            if stops or not is_about_the_row(cause):
+                raise cause from cause.__cause__
+            self._turn.execution.degrade(f"An on_commit callback of {self._terms.title} raised {summary(cause)}")
+        except Exception as error:
+            if not is_about_the_row(error):
+                raise
+            if stops:
+                self._stop.set()
+                self._stepper.blame(portion, error)
+                raise
+            if len(portion.ids) > 1:
+                return self._split(portion)
+            self._stepper.blame(portion, error)
+        self._turn.moved = True
+        return True
+
+    def _split(self, portion: Portion) -> bool:
+        """Halve a batch that failed until its bad rows stand alone. The failed call may have changed the objects."""
+        middle = len(portion.ids) // 2
+        return all(
+            not self._must_stop() and self._deal_with(replace(portion, ids=ids, rows=self._terms.rows.fetch(ids)))
+            for ids in (portion.ids[:middle], portion.ids[middle:])
+        )
+
+    def _report_bad_rows(self) -> None:
+        if failed := self._progress.counts["failed"]:
+            first = BadRow.objects.filter(sweep=self._sweep).order_by("row")[0]
+            self._turn.execution.degrade(
+                f"In {self._terms.title}, {failed:,} {'row' if failed == 1 else 'rows'} failed. "
+                f"{self._sweep.model} {first.row}: {first.reason}"
+            )
