@@ -38,8 +38,8 @@ MARK = """, marked AS (
     FROM t, statement_timestamp() AS now
     WHERE NOT EXISTS (
         SELECT FROM teei_jobs_marker
-        WHERE subject = %(subject)s AND %(may_lag)s AND last_outcome = 'succeeded' AND last_success > now
-            - interval '1 s'
+        WHERE subject = %(subject)s AND %(may_lag)s AND last_outcome = 'succeeded'
+            AND last_success > now - interval '1 s'
     )
     ON CONFLICT (subject) DO UPDATE SET
         last_outcome = excluded.last_outcome,

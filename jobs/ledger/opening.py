@@ -32,8 +32,8 @@ WITH new AS (
     ON CONFLICT DO NOTHING RETURNING id
 )
 INSERT INTO teei_jobs_ticket (
-    run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, due_at, late_at,
-        answer_by, sent_at
+    run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive,
+    due_at, late_at, answer_by, sent_at
 )
 SELECT id, job, cursor_id, origin, nominal, queue, lane, "group", deployment, exclusive, coalesce(due_at, nominal),
     nominal + max_late * interval '1 s',

@@ -9,15 +9,11 @@ from django_celery_beat.tzcrontab import TzAwareCrontab
 
 from jobs.models import Cursor, Run
 from tests.club.models import Note
-from tests.support.engine import SimulatedBeat, at, ledger
+from tests.support.engine import SimulatedBeat, at, drop_index, entry, ledger
 
 pytestmark = pytest.mark.django_db
 
 BERLIN = ZoneInfo("Europe/Berlin")
-
-
-def entry(schedule, task="every_slot", **more):
-    return {"task": f"tests.club.tasks.{task}", "schedule": schedule, **more}
 
 
 def test_a_slot_becomes_a_run_that_takes_effect(worker):
@@ -109,6 +105,5 @@ def test_a_slot_cannot_have_two_runs():
 
 
 def test_without_its_index_a_slot_has_two_runs():
-    with connection.cursor() as cursor:
-        cursor.execute("DROP INDEX teei_one_per_slot")
+    drop_index("teei_one_per_slot")
     assert rewound_cursor_makes_runs() == 2

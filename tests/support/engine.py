@@ -7,14 +7,18 @@ from uuid import uuid4
 
 from celery import current_app
 from celery.app.trace import build_tracer
+from django.db.models import F
 from kombu.utils.json import loads
 
 from jobs import db, registry
 from jobs.delivery import dispatch
-from jobs.models import Lease, Run, Ticket
-from jobs.owner import entries
+from jobs.delivery.bell import bell
+from jobs.ledger import claiming, ending
+from jobs.models import Ended, Lease, Node, Run, Ticket
+from jobs.owner import entries, rows
 from jobs.owner.lease import OwnerLease
 from jobs.owner.owner import Owner
+from jobs.presence import Presence
 from jobs.worker import hooks
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
@@ -24,6 +28,26 @@ def at(text):
     """`at("2026-03-02 14:00")`, in UTC unless it has an offset."""
     moment = datetime.fromisoformat(text)
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def entry(schedule, task="every_slot", **more):
+    """An entry of CELERY_BEAT_SCHEDULE for a task, or for one of the club's by its short name."""
+    return {"task": getattr(task, "name", f"tests.club.tasks.{task}"), "schedule": schedule, **more}
+
+
+def drop_index(name):
+    """For a negative control, in a test whose transaction is rolled back."""
+    with db.connection().cursor() as cursor:
+        cursor.execute(f"DROP INDEX {name}")
+
+
+def claim(run_id, task):
+    """Take a run as a worker would, and go no further: the attempt is then under way."""
+    return claiming.claim(run_id, registry.policy(task.name), worker="elsewhere", task_id=str(uuid4()))
+
+
+def succeed(hold):
+    assert ending.end(hold, ending.Ending(Ended.SUCCEEDED))
 
 
 class SimulatedBeat:
@@ -38,11 +62,22 @@ class SimulatedBeat:
             self.table = entries.read(app)
         finally:
             app.conf.CELERY_BEAT_SCHEDULE = before
-        Lease.objects.update(expires_at=LONG_AGO)
+        self.vanish()
         self.lease = OwnerLease(uuid4(), "simulated")
         assert self.lease.take()
         self.table.introduce()
         self.owner = Owner(self.lease, self.table)
+
+    def row(self, name):
+        return rows.periodic_tasks().get(name=name)
+
+    def stand_by(self, seen):
+        """Be listed as a live beat that carries this table."""
+        Presence(Node.Kind.BEAT, "simulated", table=self.table.digest).report()
+        Node.objects.update(last_seen=seen)
+
+    def vanish(self):
+        Lease.objects.update(expires_at=LONG_AGO)
 
     def tick(self, now=None):
         """Make passes at `now` until nothing is left to do."""
@@ -71,6 +106,16 @@ class SimulatedWorker:
     def send(self):
         """What the owner's courier does."""
         return sum(dispatch.offer(lane) for lane in set(Ticket.objects.values_list("lane", flat=True)))
+
+    def register(self):
+        """Be listed as a live worker that knows every task."""
+        Presence(Node.Kind.WORKER, "simulated", tasks=list(current_app.tasks)).report(queues=["celery"])
+
+    def reconnect(self):
+        bell.close()
+
+    def age_messages(self, seconds):
+        Ticket.objects.update(sent_at=F("sent_at") - timedelta(seconds=seconds))
 
     def fetch(self, queue="celery"):
         raw = self.redis.rpop(queue)

@@ -1,0 +1,121 @@
+"""Arming, several deployments on one database, and a router that must change nothing."""
+
+from datetime import timedelta
+
+import pytest
+from celery import current_app
+from celery.schedules import crontab
+from django.db import connections
+
+from jobs import conf, job, operations
+from jobs.errors import Refused
+from jobs.models import Lease, Marker, Run, Ticket
+from jobs.owner.candidate import Candidate
+from tests.club import tasks
+from tests.club.models import Note
+from tests.support.engine import SimulatedBeat, at, entry, ledger
+
+
+@job(deployment="academy", group="rooms")
+def theirs(run):
+    Note.write("there")
+
+
+@job(group="reminders")
+def reminder(run):
+    Note.write("reminded")
+
+
+@pytest.mark.parametrize(
+    ("armed", "runs"),
+    [
+        (["*"], True),
+        ([" Reminders "], True),
+        ("rooms, reminders", True),
+        (["default"], False),
+        ([], False),
+        (None, False),
+    ],
+)
+def test_a_worker_runs_only_what_is_armed(worker, settings, armed, runs):
+    handle = reminder.enqueue()
+    settings.JOBS_ARMED = armed
+    worker.drain()
+    assert (handle.outcome, Note.objects.count()) == (("succeeded", 1) if runs else (None, 0))
+
+
+def test_an_unarmed_process_rings_no_bell(worker, broker, settings):
+    del settings.JOBS_ARMED
+    reminder.enqueue()
+    assert (Ticket.objects.count(), broker.llen("celery")) == (1, 0)
+
+
+def test_built_in_jobs_are_armed_wherever_anything_is():
+    assert [conf.arms(groups, "teei") for groups in (["reminders"], [], None)] == [True, False, False]
+
+
+def test_the_slots_of_a_disarmed_group_are_skipped_and_do_not_pile_up(db, settings):
+    settings.JOBS_ARMED = ["default"]
+    SimulatedBeat({"r": entry(crontab(), reminder)}).run_through("2026-03-02 10:00", "2026-03-02 10:05")
+    assert ledger() == [(at("2026-03-02 10:01"), "disarmed", 5)]
+    with pytest.raises(Refused, match="does not arm"):
+        operations.run_now(Run.objects.get().cursor.periodic_task, who="test")
+
+
+@pytest.mark.parametrize(("deployment", "owns"), [("default", True), ("academy", False)])
+def test_only_the_owning_deployment_takes_the_lease(worker, settings, deployment, owns):
+    settings.JOBS_DEPLOYMENT = deployment
+    candidate = Candidate(current_app._get_current_object())
+    candidate.tick()
+    assert Lease.objects.exists() is owns
+    candidate.withdraw()
+
+
+def test_a_job_runs_only_in_its_deployment_and_is_armed_there(worker, settings):
+    settings.JOBS_ARMED = ["default"]
+    SimulatedBeat({"t": entry(crontab(0), theirs)}).tick("2026-03-02 09:59").tick("2026-03-02 10:00")
+    worker.send()
+    message = worker.fetch("academy")
+    settings.JOBS_ARMED = ["*"]
+    assert worker.deliver(message) == "IGNORED"
+    settings.JOBS_DEPLOYMENT = "academy"
+    assert worker.deliver(message) == "SUCCESS"
+    assert Note.texts() == ["there"]
+
+
+def test_a_run_that_nobody_there_takes_is_a_failure_to_dispatch(worker):
+    beat = SimulatedBeat({"t": entry(crontab(0), theirs)}).tick("2026-03-02 09:59").tick("2026-03-02 10:00")
+    worker.send()
+    ticket = Ticket.objects.get()
+    beat.tick("2026-03-02 11:00")
+    assert list(Run.objects.order_by("slot").values_list("outcome", "completed_at")) == [
+        ("undispatched", None),
+        (None, None),
+    ]
+
+    beat.owner.make_pass(ticket.answer_by + timedelta(seconds=1), ticket.slot)
+    marker = Marker.objects.get()
+    assert marker.last_undispatched
+    assert (marker.last_run, marker.last_degraded, Note.texts()) == (None, None, [])
+
+
+class ToReplica:
+    def db_for_read(self, model, **hints):
+        return "replica" if model._meta.app_label != "club" else None
+
+    db_for_write = db_for_read
+
+
+def test_routers_have_no_say(worker, settings):
+    assert "replica" not in connections  # So any query that a router steers would raise.
+    settings.DATABASE_ROUTERS = [ToReplica()]
+    beat = SimulatedBeat({"a": entry(crontab(), "flaky", args=[1])}).tick("2026-03-02 10:00").tick("2026-03-02 10:01")
+    tasks.keyed.using(key="k").enqueue("a")
+    worker.drain()
+    SimulatedBeat({"b": entry(60, "note")}).tick("2026-03-02 10:02")
+    task = beat.row("b")
+    operations.pause(task, who="test")
+    operations.run_now(task, who="test")
+    operations.reset_to_pinned(task, who="test")
+    worker.drain()
+    assert Note.objects.count() == 3
