@@ -44,7 +44,7 @@ ITS_TURN = """(NOT t.exclusive OR t.started_at IS NOT NULL OR NOT EXISTS (
 UNSENT = f"""
 SELECT t.run_id FROM teei_jobs_ticket t
 WHERE t.lane = %(lane)s AND t.sent_at IS NULL AND t.claimed_at IS NULL AND t.due_at <= statement_timestamp()
-    AND {ITS_TURN} AND {UNPAUSED}
+    AND coalesce(t.late_at > statement_timestamp(), true) AND {ITS_TURN} AND {UNPAUSED}
 """
 
 SENT_IN_LANE = "FROM teei_jobs_ticket WHERE lane = %(lane)s AND lane <> '' AND sent_at IS NOT NULL"

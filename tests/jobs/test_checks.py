@@ -19,6 +19,18 @@ from tests.support.engine import entry
 numbers = count()
 
 
+def idle(run):
+    pass
+
+
+def takes_nothing():
+    pass
+
+
+def generates(run):
+    yield
+
+
 def found():
     messages = checks.check_configuration() + checks.check_deployment()
     return "\n".join(f"{message.obj}: {message.msg}" for message in messages)
@@ -27,7 +39,7 @@ def found():
 @pytest.fixture
 def declare():
     tasks_before, finalizers = set(current_app.tasks), set(_on_app_finalizers)
-    yield lambda function=lambda run: None, **options: job(function, name=f"declared.{next(numbers)}", **options)
+    yield lambda function=idle, **options: job(function, name=f"declared.{next(numbers)}", **options)
     for name in set(current_app.tasks) - tasks_before:
         if name.startswith("declared."):
             del current_app.tasks[name]
@@ -61,8 +73,8 @@ def test_sound_options_pass(declare):
         ({"acks_late": False}, "acks_late must stay True"),
         ({"bind": True}, "first argument is its run"),
         ({"watch": False}, "plain tasks only"),
-        ({"function": lambda: None}, "takes its run as the first argument"),
-        ({"function": lambda run: (yield)}, "would do no work"),
+        ({"function": takes_nothing}, "takes its run as the first argument"),
+        ({"function": generates}, "would do no work"),
     ],
 )
 def test_a_bad_option_is_named(declare, options, message):

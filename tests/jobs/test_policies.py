@@ -66,7 +66,8 @@ def test_a_slot_that_is_already_too_late_never_becomes_a_run():
 
 def test_a_run_that_is_not_claimed_in_time_is_skipped(worker):
     beat = SimulatedBeat({"hourly": entry(crontab(0), perishable)}).tick(minute(1)).tick(minute(60))
-    assert worker.drain() == ["IGNORED"]  # By the real clock it is months late.
+    assert claim(Run.objects.get().pk, perishable) is None  # By the real clock it is months late.
+    assert worker.drain() == []
     beat.tick(minute(62))
     assert (ledger(), Note.texts()) == ([(minute(60), "late", 1)], [])
 

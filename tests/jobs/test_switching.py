@@ -38,7 +38,7 @@ def test_a_project_can_switch_back_and_forth(cluster, redis_server):
     cluster.worker(concurrency=1)
     stock_stopped_at = []
     for _ in range(2):
-        tick_twice(cluster.beat("--max-interval=0.2", wait=False))
+        tick_twice(cluster.beat(wait=False))
         stock_stopped_at.append(PeriodicTask.objects.get(name="often").last_run_at)
         tick_twice(cluster.beat("-S", "jobs.beat.Scheduler"))
 

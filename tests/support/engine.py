@@ -8,6 +8,7 @@ from uuid import uuid4
 from celery import current_app
 from celery.app.trace import build_tracer
 from django.db.models import F
+from django.test import override_settings
 from kombu.utils.json import loads
 
 from jobs import db, registry
@@ -55,13 +56,8 @@ class SimulatedBeat:
 
     def __init__(self, schedule=None):
         registry.load()
-        app = current_app._get_current_object()
-        before = app.conf.beat_schedule
-        app.conf.CELERY_BEAT_SCHEDULE = schedule or {}
-        try:
-            self.table = entries.read(app)
-        finally:
-            app.conf.CELERY_BEAT_SCHEDULE = before
+        with override_settings(CELERY_BEAT_SCHEDULE=schedule or {}):
+            self.table = entries.read(current_app._get_current_object())
         self.vanish()
         self.lease = OwnerLease(uuid4(), "simulated")
         assert self.lease.take()
