@@ -59,7 +59,8 @@ class Sync(models.Model):
         def ask() -> list[dict[str, str]]:
             return [referral.as_json() for referral in Referral.objects.open().stalest_first()[: cls.MOST_REFERRALS]]
 
-        return cls.objects.get_or_create(slot=slot, defaults={"asked": ask})[0]
+        cls.objects.get_or_create(slot=slot, defaults={"asked": ask})
+        return cls.objects.get(slot=slot)  # Read back: PostgreSQL reorders JSON keys, and a retry will see its order.
 
     def statuses_in(self, result: Any) -> dict[str, Status]:
         """The usable answers in the partner's result: a known status, for a referral that we asked about."""
