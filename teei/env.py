@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
+import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 
 YES = ("1", "true", "yes", "on")
@@ -32,6 +34,24 @@ def choice(name: str, choices: Sequence[str], default: str) -> str:
     return value
 
 
+def choices(name: str, allowed: Sequence[str]) -> list[str]:
+    """Any of those allowed, or the word "none". A typo is refused, since it would quietly turn something off."""
+    chosen = [word.lower().replace("_", "-") for word in words(name)]
+    if chosen == ["none"]:
+        return []
+    if unknown := [word for word in chosen if word not in allowed]:
+        raise ImproperlyConfigured(f"{name} has {unknown[0]!r}. Set it to none, or to any of: {', '.join(allowed)}.")
+    return chosen
+
+
+def url(name: str, default: str = "") -> str:
+    """An address to add paths to. The error does not repeat it, because it may hold a password."""
+    value = text(name, default).rstrip("/")
+    if value and not re.match(r"https?://[^/\s]\S*$", value, re.IGNORECASE):
+        raise ImproperlyConfigured(f"{name} is not a web address. Write it in full, as in https://example.org.")
+    return value
+
+
 def flag(name: str, default: bool) -> bool:
     return choice(name, YES + NO, "yes" if default else "no") in YES
 
@@ -41,3 +61,11 @@ def number(name: str, default: int) -> int:
     if not value.isdecimal():
         raise ImproperlyConfigured(f"{name} is {value!r}. Set it to a whole number, such as {default}.")
     return int(value)
+
+
+def database(name: str) -> dict[str, Any]:
+    shape = "postgres://USER:PASSWORD@HOST:5432/NAME"
+    try:
+        return dict(dj_database_url.parse(required(name, shape)))
+    except ValueError:
+        raise ImproperlyConfigured(f"{name} must look like {shape}, with any @, / or # in a part escaped.") from None

@@ -1,18 +1,20 @@
 """Settings, from the environment. Every default is the one that is safe in production; docs/site.md lists them."""
 
 from pathlib import Path
+from urllib.parse import urlsplit
 
-import dj_database_url
+from django.core.exceptions import ImproperlyConfigured
 
 from teei import env, schedule, sentry
 
 PACKAGE_DIR = Path(__file__).resolve().parent
 
 SECRET_KEY = env.required("SECRET_KEY", "a long random string")
-DATABASE_URL = env.required("DATABASE_URL", "postgres://USER:PASSWORD@HOST:5432/NAME")
 REDIS_URL = env.required("REDIS_URL", "redis://HOST:6379/0")
 ENVIRONMENT = env.choice("ENVIRONMENT", ("production", "staging", "preview", "demo"), "production")
 DEBUG = env.flag("DEBUG", False)
+SITE_URL = env.url("SITE_URL")
+
 
 # Django
 
@@ -27,6 +29,10 @@ INSTALLED_APPS = [
     "jobs",
     "health",
     "teei.operations",
+    "teei.tutoring",
+    "teei.mentorship",
+    "teei.probes",
+    "teei.evenhall",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -40,11 +46,12 @@ MIDDLEWARE = [
 ]
 ROOT_URLCONF = "teei.urls"
 WSGI_APPLICATION = "teei.wsgi.application"
+# The wheel carries templates/ inside the package; a checkout has it alongside.
+_templates = [PACKAGE_DIR / "templates", PACKAGE_DIR.parent / "templates"]
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        # The wheel carries templates/ inside the package; a checkout has it alongside.
-        "DIRS": [PACKAGE_DIR / "templates", PACKAGE_DIR.parent / "templates"],
+        "DIRS": _templates,
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -53,15 +60,24 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
             ]
         },
-    }
+    },
+    {
+        "NAME": "text",  # For plain-text mail, where O'Neill must stay O'Neill.
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": _templates,
+        "OPTIONS": {"autoescape": False},
+    },
 ]
+_database = env.database("DATABASE_URL")
 DATABASES = {
-    # A server-side cursor does not survive PgBouncer's transaction pooling.
-    "default": dj_database_url.parse(
-        DATABASE_URL, conn_max_age=60, conn_health_checks=True, disable_server_side_cursors=True
-    )
+    "default": {
+        **_database,
+        "OPTIONS": {"connect_timeout": 5, **_database.get("OPTIONS", {})},
+        "CONN_MAX_AGE": 60,
+        "CONN_HEALTH_CHECKS": True,
+        "DISABLE_SERVER_SIDE_CURSORS": True,  # They do not survive PgBouncer's transaction pooling.
+    }
 }
-DATABASES["default"]["OPTIONS"] = {"connect_timeout": 5, **(DATABASES["default"].get("OPTIONS") or {})}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 USE_TZ = True
 TIME_ZONE = env.text("TIME_ZONE", "UTC")
@@ -81,7 +97,7 @@ LOGGING = {
 # Security
 
 HTTPS = env.flag("HTTPS", True)
-ALLOWED_HOSTS = env.words("ALLOWED_HOSTS") or ["localhost", "127.0.0.1", "[::1]"]
+ALLOWED_HOSTS = env.words("ALLOWED_HOSTS") or [urlsplit(SITE_URL).hostname or "localhost", "localhost", "127.0.0.1"]
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = HTTPS
 SECURE_HSTS_SECONDS = 365 * 24 * 3600 if HTTPS else 0
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if env.flag("TRUST_PROXY", False) else None
@@ -92,15 +108,12 @@ AUTH_PASSWORD_VALIDATORS = [
 
 # Who this process is, and what it may run
 
-JOBS_OWNER = env.text("JOBS_OWNER", "language").lower()
+JOBS_OWNER = "language"
 JOBS_DEPLOYMENT = env.text("JOBS_DEPLOYMENT", "language").lower()
-JOBS_ARMED = [group.lower() for group in env.words("JOBS_ARMED") if group.lower() != "none"]
-if ENVIRONMENT == "preview":
-    # A preview inherits production's variables and a copy of its rows, so it must not believe them.
-    JOBS_DEPLOYMENT, JOBS_ARMED = f"preview-of-{JOBS_OWNER}", []
-elif not env.words("JOBS_ARMED"):
-    del JOBS_ARMED  # Forgetting to arm is an alarm; saying "none" is a decision.
+if env.words("JOBS_ARMED"):  # Left unset it is an alarm, where "none" is a decision.
+    JOBS_ARMED = env.choices("JOBS_ARMED", ("*", *schedule.GROUPS))
 JOBS_LANES = schedule.LANES
+JOBS_TASKS = {"jobs.outbox.mail": {"lane": "mail"}}
 
 # Celery
 
@@ -118,6 +131,8 @@ HEALTH_ALERT_EMAILS = env.words("HEALTH_ALERT_EMAILS")
 HEALTH_ALERT_WEBHOOKS = env.words("HEALTH_ALERT_WEBHOOKS")
 HEALTH_PEERS = env.words("HEALTH_PEERS")
 HEALTH_PING_URL = env.text("HEALTH_PING_URL")
+HEALTH_FLOWER_URL = env.url("FLOWER_URL")
+ESCALATION_EMAILS = env.words("ESCALATION_EMAILS") or HEALTH_ALERT_EMAILS
 
 if SENTRY_DSN := env.text("SENTRY_DSN"):
     sentry.start(SENTRY_DSN, ENVIRONMENT)
@@ -131,3 +146,32 @@ EMAIL_HOST_USER = env.text("EMAIL_HOST_USER")
 EMAIL_HOST_PASSWORD = env.text("EMAIL_HOST_PASSWORD")
 EMAIL_USE_TLS = env.flag("EMAIL_USE_TLS", True)
 EMAIL_TIMEOUT = 20
+
+STAND_INS_URL = env.url("STAND_INS_URL")
+if STAND_INS_URL:
+    if ENVIRONMENT == "production":
+        raise ImproperlyConfigured(
+            "STAND_INS_URL is set in production, where jobs would succeed and reach nobody. "
+            "Unset it, or set ENVIRONMENT to demo or staging."
+        )
+    EMAIL_BACKEND = "teei.services.stand_ins.mail.EmailBackend"
+
+VIDEO_URL = env.url("VIDEO_URL", STAND_INS_URL and f"{STAND_INS_URL}/video")
+VIDEO_TOKEN = env.text("VIDEO_TOKEN")
+PUSH_URL = env.url("PUSH_URL", STAND_INS_URL and f"{STAND_INS_URL}/push")
+PUSH_TOKEN = env.text("PUSH_TOKEN")
+EVENHALL_URL = env.text("EVENHALL_URL", STAND_INS_URL and f"{STAND_INS_URL}/evenhall/")
+EVENHALL_TOKEN = env.text("EVENHALL_TOKEN")
+PROBES_ALLOW_PRIVATE = env.flag("PROBES_ALLOW_PRIVATE", bool(STAND_INS_URL))
+PROBES_SIGNING_KEYS = env.words("PROBES_SIGNING_KEYS")
+
+# A preview inherits production's variables and a copy of its rows. It must not act on either, page anyone, or
+# send the ping that tells the world that production is alive.
+
+if ENVIRONMENT == "preview":
+    JOBS_DEPLOYMENT = "preview"
+    JOBS_ARMED = []
+    CELERY_BEAT_SCHEDULE = {}
+    HEALTH_ALERT_EMAILS = HEALTH_ALERT_WEBHOOKS = HEALTH_PEERS = ESCALATION_EMAILS = []
+    HEALTH_PING_URL = VIDEO_URL = PUSH_URL = EVENHALL_URL = ""
+    EMAIL_BACKEND = "django.core.mail.backends.dummy.EmailBackend"

@@ -2,6 +2,9 @@ import os
 
 from django.core.wsgi import get_wsgi_application
 
+from teei.startup import require_database
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "teei.settings")
 
 application = get_wsgi_application()
+require_database()

@@ -1,0 +1,1 @@
+"""The language programme: volunteers tutor learners, one to one."""
