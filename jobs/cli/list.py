@@ -33,8 +33,8 @@ def handle(command: BaseCommand, name: str | None, limit: int, **options: Any) -
         lines = [(r["id"], common.when(r["slot"]), r["origin"], _outcome(r), r["attempts"], r["reason"]) for r in found]
         common.print_table(command, header, lines)
     else:
-        header = ("NAME", "SCHEDULE", "STATUS", "LAST RUN", "OUTCOME", "LAST SUCCESS", "NEXT DUE")
-        common.print_table(command, header, map(_line, found))
+        columns = ("NAME", "SCHEDULE", "STATUS", "LAST RUN", "OUTCOME", "LAST SUCCESS", "NEXT DUE")
+        common.print_table(command, columns, map(_line, found))
         for task in found:
             if task["problem"]:
                 command.stdout.write(f"\n{task['name']!r} is broken: {task['problem']}")

@@ -19,14 +19,14 @@ class Manager(models.Manager[M]):
 
 
 class Model(models.Model):
-    objects = Manager()  # type: ignore[var-annotated]
+    objects = Manager()
 
     class Meta:
         abstract = True
         base_manager_name = "objects"
-        default_permissions = ()
+        default_permissions: tuple[str, ...] = ()
 
-    def save(self, **kwargs: Any) -> None:  # type: ignore[override]
+    def save(self, **kwargs: Any) -> None:
         super().save(**{**kwargs, "using": conf.database()})
 
     def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:

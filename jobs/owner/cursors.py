@@ -97,7 +97,8 @@ def read_again(row_ids: Sequence[int], now: datetime) -> None:
 
 def _read_again(found: Sequence[Row], now: datetime) -> None:
     cursors = _cursors_of(found, now)
-    closing, disabled = [], []
+    closing: list[tuple[Cursor, Skip | None]] = []
+    disabled = []
     for row in found:
         cursor = cursors[row.id]
         before = copy(cursor)

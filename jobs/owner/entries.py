@@ -151,7 +151,7 @@ def _schedule(schedule: Any) -> Fields:
 
 
 def _options(name: str, options: dict[str, Any], table: Table) -> Fields:
-    pin = {key: getattr(value := options.pop(key, None), "name", value) or None for key in rows.OPTIONAL_TEXT}
+    pin: Fields = {key: getattr(value := options.pop(key, None), "name", value) or None for key in rows.OPTIONAL_TEXT}
     pin["priority"] = options.pop("priority", None)
     if pin["priority"] is not None and pin["priority"] not in range(256):
         raise ValueError(f"priority={pin['priority']!r} must be a whole number from 0 to 255.")

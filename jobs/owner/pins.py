@@ -135,7 +135,7 @@ def _apply(batch: Sequence[Change], now: datetime) -> None:
         assert change.pin
         row_id = change.row.id if change.row else created.get(change.name)
         values = {name: new for name, (_, new) in change.fields.items()}
-        state = {"pin": change.pin, "retired_at": None, "periodic_task_id": row_id, "digest": None}
+        state: Fields = {"pin": change.pin, "retired_at": None, "periodic_task_id": row_id, "digest": None}
         if change.action == "retire":
             was_enabled = not change.row or change.row.fields["enabled"]
             state |= {"pin": {**change.pin, WAS_ENABLED: was_enabled}, "retired_at": now}

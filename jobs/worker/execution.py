@@ -5,8 +5,8 @@ import logging
 import math
 import time
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import Any
 
@@ -35,7 +35,6 @@ from jobs.worker.heartbeat import heartbeat
 logger = logging.getLogger("jobs")
 
 current: ContextVar["Execution | None"] = ContextVar("teei_execution", default=None)
-_fenced_by: ContextVar["Execution | None"] = ContextVar("teei_fenced_by", default=None)
 
 #: Seconds to wait before each try at storing an ending: half a minute in all.
 STORE_AFTER = (0, 0.1, 0.5, 1, 1, *[2] * 14)
@@ -68,21 +67,18 @@ class Execution:
     @property
     def in_transaction(self) -> bool:
         """Whether this thread is inside one of the attempt's fenced transactions."""
-        return _fenced_by.get() is self
+        return fence.inside(self.hold)
 
-    @contextmanager
-    def transaction(self, digests: Sequence[str] = ()) -> Iterator[set[str]]:
-        """See `fence.transaction`."""
-        with fence.transaction(self.hold, digests) as fresh:
-            token = _fenced_by.set(self)
-            try:
-                yield fresh
-            finally:
-                _fenced_by.reset(token)
+    def transaction(self, digests: Sequence[str] = ()) -> AbstractContextManager[set[str]]:
+        return fence.transaction(self.hold, digests)
 
     def degrade(self, reason: str) -> None:
         if len(self._degraded) < 20:
             self._degraded[storable(" ".join(reason.split()), 500) or "No reason was given."] = None
+
+    def mend(self, prefix: str) -> None:
+        """Take back the reasons for degrading that start with `prefix`."""
+        self._degraded = {reason: None for reason in self._degraded if not reason.startswith(prefix)}
 
     def begin(self, *, may_kill: bool) -> None:
         """Keep the lease, start the clock, and give the attempt a clean context. `finish` undoes it all."""

@@ -1,0 +1,24 @@
+"""What an operator can do, by command or in the admin. Each is logged with who and why, or raises `Refused`."""
+
+from jobs.operations.backfilling import LARGE_BACKFILL, LARGEST_BACKFILL, Backfill, backfill
+from jobs.operations.journal import log
+from jobs.operations.runs import cancel, draft_now, queue, retry, run_now, settle
+from jobs.operations.tasks import cursor_of, pause, reset_to_pinned, resume
+
+__all__ = [
+    "LARGEST_BACKFILL",
+    "LARGE_BACKFILL",
+    "Backfill",
+    "backfill",
+    "cancel",
+    "cursor_of",
+    "draft_now",
+    "log",
+    "pause",
+    "queue",
+    "reset_to_pinned",
+    "resume",
+    "retry",
+    "run_now",
+    "settle",
+]

@@ -1,0 +1,119 @@
+"""Starting, retrying, cancelling and settling one run."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from uuid import UUID
+
+from django.db import transaction
+from django_celery_beat.models import PeriodicTask
+
+from jobs import conf, db, registry
+from jobs.delivery.dispatch import ring
+from jobs.errors import Refused
+from jobs.ledger import reaping
+from jobs.ledger.ending import BAD, Ending, end
+from jobs.ledger.hold import Hold
+from jobs.ledger.opening import Draft, open_runs, placement
+from jobs.models import Ended, Origin, Outcome, Run, Ticket
+from jobs.operations.journal import log
+from jobs.operations.tasks import as_it_is_now
+from jobs.text import storable
+
+
+def draft_now(task: PeriodicTask, origin: Origin = Origin.MANUAL) -> Draft:
+    """A run of a periodic task with the arguments and options that its row has now."""
+    return Draft.of_cursor(as_it_is_now(task), origin)
+
+
+def run_now(task: PeriodicTask, *, who: str, why: str = "") -> UUID:
+    """Queue a manual run. It waits its turn like any other, but not for a pause, and proves nothing to health."""
+    return queue(draft_now(task), who=who, why=why)
+
+
+def queue(draft: Draft, *, who: str, why: str = "") -> UUID:
+    if draft.policy.belongs_here and (refusal := draft.policy.refusal):
+        raise Refused(refusal)
+    with db.atomic():
+        open_runs([draft])
+        log("run", draft.policy.name, who, why, cursor_id=draft.cursor_id, run_id=draft.id)
+        _ring(draft.policy.lane, draft.id)
+    return draft.id
+
+
+def retry(run_id: UUID, *, who: str, why: str = "") -> None:
+    """Give a run that ended badly a fresh set of attempts, or end the backoff of one that is waiting."""
+    registry.load()
+    with db.atomic():
+        run = _locked(run_id)
+        policy = registry.policy(run.job)
+        if run.outcome is None:
+            if not Ticket.objects.filter(pk=run_id, claimed_at=None).update(due_at=db.now()):
+                raise Refused("That run is running. Cancel it first, if it must start again.")
+        elif run.skip:
+            raise Refused("That slot was skipped, so there is no run to retry. Backfill it instead.")
+        elif run.outcome not in (*BAD, Outcome.DEGRADED, Outcome.CANCELLED):
+            raise Refused(f"That run's outcome is {run.outcome}. Only a run that ended badly can be retried.")
+        else:
+            Ticket.objects.create(
+                run_id=run_id,
+                cursor_id=run.cursor_id,
+                origin=run.origin,
+                slot=run.slot,
+                due_at=db.now(),
+                fence=run.fence,
+                attempt=run.last_attempt + 1,
+                **placement(policy, run.cursor_id, run.arguments, run.options or {}),
+            )
+            Run.objects.filter(pk=run_id).update(
+                outcome=None, reason="", unsettled=False, completed_at=None, ended_at=None
+            )
+        log("retry", run.job, who, why, cursor_id=run.cursor_id, run_id=run_id)
+        _ring(policy.lane, run_id)
+
+
+def cancel(run_id: UUID, *, who: str, why: str = "") -> None:
+    """End a run now. A worker that is running it commits nothing more; what it has committed stays."""
+    with _ticket_in_hand(run_id) as ticket:
+        end(Hold.of(ticket), Ending(Ended.CANCELLED, storable(f"Cancelled by {who}. {why}".strip(), 500)))
+        log("cancel", ticket.job, who, why, cursor_id=ticket.cursor_id, run_id=run_id)
+
+
+def settle(run_id: UUID, *, who: str, why: str = "", succeeded: bool = False) -> None:
+    """Say that a failed or uncertain run has been dealt with. An uncertain one becomes succeeded or failed."""
+    with db.atomic():
+        run = _locked(run_id)
+        if not run.unsettled:
+            raise Refused(f"That run ({run.outcome or 'not ended'}) has nothing to settle.")
+        if succeeded and run.outcome != Outcome.UNCERTAIN:
+            raise Refused(f"That run's outcome is {run.outcome}. Only an uncertain run can be settled as succeeded.")
+        if run.outcome == Outcome.UNCERTAIN:
+            run.outcome = Outcome.SUCCEEDED if succeeded else Outcome.FAILED
+        Run.objects.filter(pk=run_id).update(outcome=run.outcome, unsettled=False)
+        log("settle", run.job, who, why, cursor_id=run.cursor_id, run_id=run_id)
+
+
+def _locked(run_id: UUID) -> Run:
+    if run := Run.objects.filter(pk=run_id).select_for_update(no_key=True).first():
+        return run
+    raise Refused(f"There is no run {run_id}. It may have been pruned.")
+
+
+@contextmanager
+def _ticket_in_hand(run_id: UUID) -> Iterator[Ticket]:
+    """Lock a ticket, rolling back its attempt's open transaction rather than waiting for it."""
+    for _ in range(50):
+        with db.atomic():
+            if ticket := Ticket.objects.filter(pk=run_id).select_for_update(skip_locked=True).first():
+                yield ticket
+                return
+            if not (ticket := Ticket.objects.filter(pk=run_id).first()):
+                raise Refused(f"That run has already ended: {_locked(run_id).outcome}.")
+        reaping.evict(Hold.of(ticket))
+        time.sleep(0.1)
+    raise Refused("That run is held by a transaction that this database role may not end. Grant it pg_signal_backend.")
+
+
+def _ring(lane: str, run_id: UUID) -> None:
+    transaction.on_commit(partial(ring, lane, run_id=run_id), conf.database(), robust=True)
