@@ -3,7 +3,7 @@ from typing import Any
 from django.conf import settings
 
 from jobs import GiveUp
-from jobs.outbox import fetch
+from jobs.outbox import Reply, fetch
 
 TIMEOUT = 5
 
@@ -19,6 +19,6 @@ class Client:
         if not self.url:
             raise GiveUp(f"{self.prefix}_URL is not set, so nothing was done. Set it, or pause this periodic task.")
 
-    def request(self, method: str, path: str, json: Any = None) -> Any:
+    def request(self, method: str, path: str, json: Any = None) -> Reply:
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         return fetch(method, f"{self.url}/{path}", json=json, headers=headers, timeout=TIMEOUT)

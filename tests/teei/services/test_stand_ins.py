@@ -1,0 +1,21 @@
+import pytest
+from django.core.mail import EmailMessage
+from django.core.management import CommandError, call_command
+
+from jobs.outbox import fetch, send_mail
+
+
+def test_mail_reaches_a_page_that_says_what_it_is_and_keeps_text_as_text(stand_ins, settings, worker):
+    settings.EMAIL_BACKEND = "teei.services.stand_ins.mail.EmailBackend"
+    send_mail(EmailMessage("Привіт <b>", "Blåbær <i>", to=["a@example.test"]), key="hello")
+    assert worker.drain() == ["SUCCESS"]
+    page = fetch("GET", stand_ins.url, timeout=5).body.decode()
+    assert all(text in page for text in ("not real services", "Привіт &lt;b&gt;", "Blåbær &lt;i&gt;"))
+
+
+def test_the_command_says_what_to_do_without_an_address_or_with_a_taken_one(stand_ins, settings):
+    with pytest.raises(CommandError, match="Put a free port in STAND_INS_URL"):
+        call_command("standins")
+    settings.STAND_INS_URL = ""
+    with pytest.raises(CommandError, match="STAND_INS_URL is not set"):
+        call_command("standins")

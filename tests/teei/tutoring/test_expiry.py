@@ -1,0 +1,88 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import connection, transaction
+
+from teei.common.meetings import Meeting, Status
+from teei.tutoring.models import Booking, Learner, Opening
+from teei.tutoring.tasks import expire_requests
+from tests.support.waiting import until
+from tests.teei.programmes import fresh, person, queued_mail, recipients, request
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def test_an_unanswered_request_is_declined_freed_and_told_to_both_once(delivered):
+    late, in_time = request(), request(answer_in=5)
+    expire_requests()
+    expire_requests()
+    assert (fresh(late).status, fresh(in_time).status) == (Status.DECLINED, Status.REQUESTED)
+    assert [opening.held_for for opening in Opening.objects.order_by("pk")] == [None, in_time]
+    assert recipients(delivered()) == [late.learner.email, late.tutor.email]
+
+
+def test_an_accept_that_comes_too_late_is_refused():
+    as_the_tutor_saw_it = request()
+    expire_requests()
+    assert not as_the_tutor_saw_it.accept()
+    assert fresh(as_the_tutor_saw_it).status == Status.DECLINED
+
+
+def someone_waits_for_a_lock():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
+        return cursor.fetchone()[0]
+
+
+def expire_during_an_accept():
+    """Expiry reads the request, and is at its UPDATE, before the accept commits."""
+
+    def expire():
+        try:
+            expire_requests()
+        finally:
+            connection.close()
+
+    booking = request()
+    with ThreadPoolExecutor(1) as pool:
+        with transaction.atomic():
+            assert booking.accept()
+            expiry = pool.submit(expire)
+            until(someone_waits_for_a_lock)
+        expiry.result()
+    return fresh(booking).status, Opening.objects.get().held_for == booking, queued_mail()
+
+
+def test_an_accept_at_the_same_moment_wins():
+    assert expire_during_an_accept() == (Status.CONFIRMED, True, 1)
+
+
+def test_without_the_condition_expiry_undoes_the_accept(monkeypatch):
+    monkeypatch.setattr(Meeting, "change", lambda self, _, **new: Booking.objects.filter(pk=self.pk).update(**new))
+    assert expire_during_an_accept() == (Status.DECLINED, False, 3)
+
+
+def expire_after_the_opening_was_given_away():
+    request()
+    Opening.objects.update(held_for=None)
+    other = Opening.objects.get().book(person(Learner))
+    expire_requests()
+    return Opening.objects.get().held_for == other
+
+
+def test_an_opening_now_held_for_another_booking_stays_held():
+    assert expire_after_the_opening_was_given_away()
+
+
+def test_freeing_by_time_would_take_it_from_the_other_booking(monkeypatch):
+    def free_by_time(self):
+        Opening.objects.filter(tutor=self.tutor, starts_at=self.starts_at).update(held_for=None)
+
+    monkeypatch.setattr(Booking, "free_opening", free_by_time)
+    assert not expire_after_the_opening_was_given_away()
+
+
+def test_a_held_opening_cannot_be_requested_again():
+    request()
+    assert Opening.objects.get().request(person(Learner)) is None
+    assert Booking.objects.count() == 1
