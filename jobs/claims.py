@@ -40,7 +40,7 @@ def claim(hold: Hold, rows: Rows, limit: int) -> list[Any]:
     fence.require_outside(hold, "run.claim", "other attempts would wait for it, and not see the claim")
     if rows.locks:
         raise ValueError("run.claim leaves no transaction open to hold a lock. Drop select_for_update().")
-    table, window = rows.meta.db_table, 2 * limit
+    table, window = _scope(rows), 2 * limit
     claimed: list[Any] = []
     while wanted := limit - len(claimed):
         ids, more = rows.first(window)
@@ -57,3 +57,8 @@ def claim(hold: Hold, rows: Rows, limit: int) -> list[Any]:
                 break
             window *= 4
     return claimed
+
+
+def _scope(rows: Rows) -> str:
+    """A claim binds every job, and a child model's row is its parent's too."""
+    return [rows.meta.model, *rows.meta.get_parent_list()][-1]._meta.db_table

@@ -1,0 +1,126 @@
+"""`run_job`: one run, claimed and ended as a worker would, in the test's own process."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from unittest import mock
+from uuid import UUID
+
+from celery import Task
+from django.utils import timezone
+from kombu.utils.json import loads
+
+from jobs import context, db, registry
+from jobs.enqueuing import draft_of
+from jobs.ledger.opening import open_runs
+from jobs.models import Origin, Run, Ticket
+from jobs.testing.offline import offline
+from jobs.text import suggest
+from jobs.worker import inline
+
+#: A job that enqueues itself every time would otherwise be followed for ever.
+MOST_GENERATIONS = 100
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A run, as it was stored."""
+
+    id: UUID
+    outcome: str
+    reason: str
+    result: Any
+
+
+@dataclass(frozen=True)
+class Enqueued:
+    job: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    key: str | None
+    slot: datetime
+
+
+def run_job(
+    a_job: Task,
+    *,
+    slot: datetime | None = None,
+    args: Iterable[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    last_success: datetime | None = None,
+    follow: bool = False,
+) -> Finished:
+    """Run a job to its end, and return the run's `id`, `outcome`, `reason` and `result`. The job's error is raised.
+
+    `slot` (now, if not given) and `last_success` are what the job sees. `follow` also runs the jobs that it enqueues.
+    """
+    subject = Subject(a_job, slot, args, kwargs, last_success)
+    with offline(a_job.app):
+        run_id = subject.open()
+        with subject.window():
+            subject.attempt(run_id)
+        if follow:
+            subject.follow([run_id])
+    run = Run.objects.get(pk=run_id)
+    return Finished(run_id, run.outcome or "", run.reason, run.result)
+
+
+def enqueued(a_job: Task | str | None = None) -> list[Enqueued]:
+    """The runs that have been enqueued, of one job or of all, oldest first, whether or not they have run since."""
+    runs = Run.objects.filter(origin=Origin.ENQUEUE).order_by("created_at")
+    if a_job is not None:
+        name = a_job if isinstance(a_job, str) else a_job.name
+        if name not in (known := registry.jobs()):
+            raise ValueError(f"There is no job called {name!r}.{suggest(name, known)}")
+        runs = runs.filter(job=name)
+    return [Enqueued(run.job, *loads(run.arguments), key=run.key, slot=run.slot) for run in runs]
+
+
+class Subject:
+    """A job under test, and what each of its runs is given."""
+
+    def __init__(
+        self,
+        task: Task,
+        slot: datetime | None,
+        args: Iterable[Any],
+        kwargs: Mapping[str, Any] | None,
+        last_success: datetime | None,
+    ) -> None:
+        if not registry.is_job(task):
+            raise TypeError(f"{task!r} is not a job. Pass the function that @job decorates, without calling it.")
+        for name, moment in {"slot": slot, "last_success": last_success}.items():
+            if moment is not None and not (isinstance(moment, datetime) and timezone.is_aware(moment)):
+                raise ValueError(f"{name}={moment!r} must be an aware datetime, like datetime(2030, 1, 7, tzinfo=UTC).")
+        db.require_postgresql()
+        self.task, self.policy = task, registry.policy(task.name)
+        self._slot = slot or timezone.localtime()
+        self._args, self._kwargs, self._last_success = list(args), dict(kwargs or {}), last_success
+
+    def open(self) -> UUID:
+        draft = draft_of(self.task, Origin.MANUAL, self._args, self._kwargs, taken=True)
+        draft.slot = self._slot
+        draft.zone = "UTC" if self._slot.tzinfo is UTC else getattr(self._slot.tzinfo, "key", "")
+        open_runs([draft])
+        return draft.id
+
+    def window(self) -> AbstractContextManager[Any]:
+        """Stands in for the history of a periodic task, which a job under test does not have."""
+        return mock.patch.object(context.Run, "last_success", self._last_success)
+
+    def attempt(self, run_id: UUID) -> None:
+        inline.run(self.task, run_id)
+
+    def follow(self, parents: list[UUID]) -> None:
+        """Run what the parents enqueued, and what that enqueues. A run that is not due yet is left waiting."""
+        for _ in range(MOST_GENERATIONS):
+            due = Ticket.objects.filter(run__parent__in=parents, due_at__lte=db.now()).order_by("due_at")
+            children = dict(due.values_list("run_id", "job"))
+            if not children:
+                return
+            for run_id, name in children.items():
+                inline.run(self.task.app.tasks[name], run_id)
+            parents = list(children)
+        raise AssertionError(f"{self.policy.name} is still enqueuing after {MOST_GENERATIONS} generations of runs.")

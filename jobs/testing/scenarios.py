@@ -1,0 +1,163 @@
+"""The things that happen to a job in production, made to happen on purpose."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+from uuid import UUID
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg import Error
+
+from jobs import operations
+from jobs.sweeps import crew
+from jobs.testing.running import Subject
+from jobs.testing.stage import Crash, Stage
+from jobs.text import summary
+
+#: How long a run waits at a commit for a rival that neither arrives, ends, nor waits for a database lock.
+PATIENCE = 2.0
+
+
+class Scenario(Stage):
+    title = "one run"
+    #: What usually lies behind too many effects, and too few.
+    if_doubled = if_lost = "Check `expected`, `count` and the rows that the test starts with."
+    #: Too few effects are what the job asked for.
+    may_lose = False
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__()
+        self.subject = subject
+
+    def play(self) -> None:
+        self.subject.attempt(self.enter("the run"))
+
+    def enter(self, actor: str) -> UUID:
+        run_id = self.subject.open()
+        self.cast[run_id] = actor
+        return run_id
+
+    def retry(self, run_id: UUID) -> None:
+        self.tell(self.cast[run_id], "is retried")
+        operations.retry(run_id, who="assert_once")
+        self.subject.attempt(run_id)
+
+
+class Again(Scenario):
+    title = "one run, then another"
+    if_doubled = (
+        "Nothing stops a second run from repeating the first. Give run.once, run.sweep or enqueue a key that names "
+        "the business fact (a booking, a recipient, run.slot), and never the delivery (run.id, run.attempt, the clock)."
+    )
+    if_lost = "The second run undid what the first had done."
+
+    def play(self) -> None:
+        self.subject.attempt(self.enter("run A"))
+        self.subject.attempt(self.enter("run B"))
+
+
+class Together(Scenario):
+    """Two runs in step: neither commits until the other is about to, so each has looked before either has written."""
+
+    title = "two runs at once, then a third"
+    if_doubled = (
+        "Both runs looked before either had committed. A check followed by a write guards nothing: put the write "
+        "in run.once(key, ...), or let a unique constraint or a conditional UPDATE decide."
+    )
+    if_lost = "One run overwrote the other, or each left the work to the other."
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self._arrivals: Counter[str] = Counter()
+        self._ended = threading.Event()
+
+    def play(self) -> None:
+        waiting: SimpleQueue[UUID] = SimpleQueue()
+        failed = []
+        for actor in ("run A", "run B"):
+            waiting.put(self.enter(actor))
+
+        def race() -> None:
+            run_id = waiting.get()
+            try:
+                self.subject.attempt(run_id)
+            except Exception as error:  # Losing to a unique constraint is fair, provided that the retry goes well.
+                self.tell(self.cast[run_id], f"raises {summary(error)}")
+                failed.append(run_id)
+            finally:
+                self._ended.set()
+
+        crew.together(race, 2, threading.Event())
+        for run_id in failed:
+            self.retry(run_id)
+        self.subject.attempt(self.enter("run C"))
+
+    def before_commit(self, actor: str, number: int, connection: BaseDatabaseWrapper) -> None:
+        with self._lock:
+            self._arrivals[actor] = mine = self._arrivals[actor] + 1
+        rival, give_up_at = "run B" if actor == "run A" else "run A", time.monotonic() + PATIENCE
+        while self._arrivals[rival] < mine and time.monotonic() < give_up_at:
+            if self._ended.wait(0.002) or self._someone_is_blocked(connection):
+                return
+
+    def _someone_is_blocked(self, connection: Any) -> bool:
+        with suppress(Error):
+            blocked = "SELECT FROM pg_locks WHERE NOT granted AND pid = ANY(%s)"
+            return connection.vendor == "postgresql" and bool(
+                connection.connection.execute(blocked, [list(self.backends)]).rowcount
+            )
+        return False
+
+
+class Crashing(Scenario):
+    if_doubled = (
+        "The effect was out before the record of it had committed, so the retry repeated it. Write both in one "
+        "run.once(key, fn), and leave mail, tasks and webhooks to jobs.outbox."
+    )
+    if_lost = (
+        "The record that the work is done committed before the work, so the retry skipped it. Do the work inside "
+        "run.once(key, fn), and leave mail, tasks and webhooks to jobs.outbox, not to on_commit."
+    )
+
+    def __init__(self, subject: Subject, when: str, commit: int | None = None) -> None:
+        super().__init__(subject)
+        self._moment: tuple[str, int | None] | None = (when, commit)
+        self._dead = False
+        self.may_lose = subject.policy.at_most_once
+        where = f"commit {commit}" if commit else "its outcome is stored"
+        self.title = f"a crash just {when} {where}{'' if self.may_lose else ', then a retry'}"
+
+    def play(self) -> None:
+        run_id = self.enter("the run")
+        with suppress(Crash):
+            self.subject.attempt(run_id)
+        crashed, self._dead, self._moment = self._dead, False, None
+        if crashed and not self.may_lose:
+            self.retry(run_id)
+
+    def before_commit(self, actor: str, number: int, connection: BaseDatabaseWrapper) -> None:
+        self._reach(actor, "before", number)
+
+    def after_commit(self, actor: str, number: int) -> None:
+        self._reach(actor, "after", number)
+
+    def before_outcome(self, actor: str) -> None:
+        self._reach(actor, "before", None)
+
+    def before_effect(self) -> None:
+        if self._dead:
+            raise Crash
+
+    def _reach(self, actor: str, when: str, commit: int | None) -> None:
+        if (when, commit) == self._moment and not self._dead:
+            self._dead = True
+            self.tell(actor, "CRASHES")
+        self.before_effect()
+
+
+def crashes(subject: Subject, commits: int) -> list[Scenario]:
+    around = [Crashing(subject, when, number) for number in range(1, commits + 1) for when in ("before", "after")]
+    return [*around, Crashing(subject, "before")]

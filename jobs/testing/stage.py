@@ -1,0 +1,173 @@
+"""Watches the job under test from between it and the world: its statements, its commits, its mail and its tasks."""
+
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import partial, partialmethod
+from pathlib import Path
+from typing import Any
+from unittest import mock
+from uuid import UUID
+
+from celery import Celery
+from django.conf import settings
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
+from django.utils.module_loading import import_string
+
+from jobs import db, keys
+from jobs.worker.execution import Execution
+
+WRITE = re.compile(r'\b(INSERT INTO|(?<!FOR )(?<!KEY )(?<!DO )UPDATE|DELETE FROM|MERGE INTO)\s+"?(\w+)', re.IGNORECASE)
+READ = re.compile(r'\b(FROM)\s+"?(\w+)', re.IGNORECASE)
+VERBS = {"I": "inserts into", "U": "updates", "D": "deletes from", "M": "merges into", "F": "reads"}
+MACHINERY = {"jobs", "django", "celery", "contextlib", "functools", "threading", "concurrent", "unittest", "sentry_sdk"}
+
+_actor: ContextVar[str | None] = ContextVar("teei_actor", default=None)
+
+
+class Crash(BaseException):
+    """The process is gone: no `except Exception` sees it, and no `finally` gets to write."""
+
+
+class Stage:
+    """A scenario overrides the hooks, which are called only from inside the job's own code."""
+
+    def __init__(self) -> None:
+        #: What the story calls each run.
+        self.cast: dict[UUID, str] = {}
+        self.story: list[str] = []
+        self.commits = 0
+        #: Outside calls made inside a transaction, which a rollback cannot take back.
+        self.leaks: list[str] = []
+        self.backends: set[int] = set()
+        self._keys: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def before_commit(self, actor: str, number: int, connection: BaseDatabaseWrapper) -> None:
+        pass
+
+    def after_commit(self, actor: str, number: int) -> None:
+        pass
+
+    def before_effect(self) -> None:
+        pass
+
+    def before_outcome(self, actor: str) -> None:
+        pass
+
+    def tell(self, actor: str, what: str, where: str = "") -> None:
+        self.story.append(f"{actor} {what}  ({where})" if where else f"{actor} {what}")
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        taps: list[tuple[Any, str, Callable[..., Any]]] = [
+            (Execution, "perform", self._perform),
+            (CursorWrapper, "execute", self._execute),
+            (CursorWrapper, "executemany", self._execute),
+            (BaseDatabaseWrapper, "commit", self._commit),
+            (import_string(settings.EMAIL_BACKEND), "send_messages", self._mail),
+            (Celery, "send_task", self._publish),
+        ]
+        with ExitStack() as stack:
+            for owner, name, tap in taps:
+                stack.enter_context(mock.patch.object(owner, name, partialmethod(_call, tap, getattr(owner, name))))
+            stack.enter_context(mock.patch.object(keys, "digest", partial(self._digest, keys.digest)))
+            yield
+
+    def _perform(self, real: Any, execution: Execution, task: Any) -> Any:
+        if not (actor := self.cast.get(execution.hold.run_id)):
+            return real(execution, task)
+        token = _actor.set(actor)
+        try:
+            result = real(execution, task)
+            self.before_outcome(actor)
+        except Crash:
+            execution.ending = None
+            raise
+        finally:
+            _actor.reset(token)
+        return result
+
+    def _execute(self, real: Any, cursor: Any, sql: Any, *more: Any, **named: Any) -> Any:
+        run = partial(real, cursor, sql, *more, **named)
+        if not (actor := _actor.get()):
+            return run()
+        self.backends.add(cursor.db.connection.info.backend_pid if cursor.db.vendor == "postgresql" else 0)
+        write = WRITE.search(str(sql))
+        alone = write and cursor.db.get_autocommit()
+        told = partial(self._tell_statement, actor, str(sql), more[0] if more else None)
+        if alone:
+            return self._pass_commit(actor, cursor.db, lambda: (run(), told())[0])
+        result = run()
+        told()
+        return result
+
+    def _commit(self, real: Any, connection: BaseDatabaseWrapper) -> None:
+        if not (actor := _actor.get()):
+            return real(connection)
+        try:
+            self._pass_commit(actor, connection, partial(real, connection))
+        except Crash:
+            connection.rollback()  # It also forgets the on_commit callbacks, as a dead process does.
+            raise
+
+    def _pass_commit(self, actor: str, connection: BaseDatabaseWrapper, commit: Callable[[], Any]) -> Any:
+        with self._lock:
+            self.commits = number = self.commits + 1
+        self.before_commit(actor, number, connection)
+        result = commit()
+        if not connection.get_autocommit():
+            self.tell(actor, "commits")
+        self.after_commit(actor, number)
+        return result
+
+    def _mail(self, real: Any, backend: Any, messages: Any) -> Any:
+        for message in (messages := list(messages)):
+            self._leave(f"sends the mail {str(message.subject)!r}", "jobs.outbox.send_mail(message, key=...)")
+        return real(backend, messages)
+
+    def _publish(self, real: Any, app: Celery, name: str, *more: Any, **options: Any) -> Any:
+        self._leave(f"publishes {name}", "jobs.outbox.send_task(signature, key=...)")
+        return real(app, name, *more, **options)
+
+    def _leave(self, what: str, instead: str) -> None:
+        if actor := _actor.get():
+            self.before_effect()
+            self.tell(actor, what, _caller())
+            if db.connection().in_atomic_block:
+                self.leaks.append(
+                    f"It {what} inside a transaction ({_caller()}). A rollback cannot take that back, and the retry "
+                    f"does it again. Call {instead} there instead."
+                )
+
+    def _digest(self, real: Any, scope: str, key: Any) -> str:
+        digest = real(scope, key)
+        self._keys[digest] = keys.text(key)
+        return digest
+
+    def _tell_statement(self, actor: str, sql: str, params: Any) -> None:
+        if "INSERT INTO teei_jobs_key" in sql and isinstance(params, dict):
+            asked = re.findall(r"\w{32}", params.get("digests") or params.get("digest") or "")
+            names = ", ".join(repr(self._keys.get(digest, digest)[:80]) for digest in asked[:3])
+            what = "enqueues with the key" if "digest" in params else f"asks for the key{'s' * (len(asked) > 1)}"
+            self.tell(actor, f"{what} {names}{', ...' * (len(asked) > 3)}", _caller())
+        elif "INSERT INTO teei_jobs_run " in sql:
+            self.tell(actor, "enqueues with no key", _caller())
+        elif "teei_jobs_" not in sql and (match := WRITE.search(sql) or READ.search(sql)):
+            self.tell(actor, f"{VERBS[match[1][0].upper()]} {match[2]}", _caller())
+
+
+def _call(instance: Any, tap: Callable[..., Any], real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return tap(real, instance, *args, **kwargs)
+
+
+def _caller() -> str:
+    """The line of the user's code that led here."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in MACHINERY:
+        frame = frame.f_back
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""
