@@ -34,7 +34,8 @@ class ReferralAdmin(admin.ModelAdmin):
 
 @admin.register(Sync)
 class SyncAdmin(WrittenBySync, admin.ModelAdmin):
-    list_display = fields = ["slot", "referrals", "changed", "finished_at"]
+    list_display = ["slot", "referrals", "changed", "finished_at"]
+    fields = ["slot", "referrals", "changed", "finished_at"]
     list_per_page = 30
     inlines = [Changes]
 

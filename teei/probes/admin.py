@@ -26,7 +26,8 @@ class Evidence(admin.ModelAdmin):
 class ServerAdmin(admin.ModelAdmin):
     list_display = ["name", "host", "tier", "last_seen", "due_at", "enabled"]
     list_filter = ["tier", "enabled"]
-    search_fields = ordering = ["name"]
+    search_fields = ["name"]
+    ordering = ["name"]
     formfield_overrides = {models.URLField: {"form_class": forms.URLField, "assume_scheme": "https"}}
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Server]:

@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime, timedelta
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -111,5 +112,5 @@ class Snapshot(models.Model):
         return salted_hmac("teei.probes.snapshot", facts, secret=key, algorithm="sha256").hexdigest()
 
 
-def signing_keys() -> list[str]:
+def signing_keys() -> list[Any]:
     return settings.PROBES_SIGNING_KEYS or [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]

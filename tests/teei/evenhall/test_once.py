@@ -1,0 +1,10 @@
+from jobs.testing import assert_once
+from teei.evenhall.models import Change, Referral
+from teei.evenhall.tasks import sync
+
+
+def test_a_days_sync_moves_each_referral_once(partner):
+    def moves():
+        return Change.objects.count(), Referral.objects.filter(status="enrolled").count()
+
+    assert_once(sync, count=moves, expected=(6, 6))
