@@ -139,14 +139,19 @@ class CronLine(NamedTuple):
         return len(self.days.numbers) < 31 and len(self.weekdays.numbers) < 7
 
 
-def _split(text: str) -> list[str]:
+def tidy(text: str) -> str:
+    """In lower case, without the quotes and dashes that pasting brings, and with spaces only between fields."""
     if len(text) > LONGEST_LINE:
         raise BadSchedule(f"A cron line can be {LONGEST_LINE} characters long at most.")
-    line = " ".join(text.lower().split()).strip("'\"` ")
+    line = " ".join(text.lower().replace("\N{EN DASH}", "-").split()).strip("'\"` ")
+    return re.sub(r" ?([,/-]) ?", r"\1", line)
+
+
+def _split(text: str) -> list[str]:
+    line = tidy(text)
     if line.startswith("@") and line not in SHORTHANDS:
         raise BadSchedule(f"{line!r} is not a schedule. The shorthands, each used alone, are {', '.join(SHORTHANDS)}.")
-    line = SHORTHANDS.get(line, line).replace("\N{EN DASH}", "-")
-    parts = re.sub(r" ?([,/-]) ?", r"\1", line).split()
+    parts = SHORTHANDS.get(line, line).split()
     if len(parts) != len(FIELDS):
         extra = " Leave out any seconds, year or command." if len(parts) > len(FIELDS) else ""
         raise BadSchedule(

@@ -1,0 +1,78 @@
+"""The columns and the filter of the list of periodic tasks."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.views.main import ChangeList
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.html import format_html
+from django_celery_beat.models import PeriodicTask
+
+from jobs import db
+from jobs.admin import edits
+from jobs.plan.standing import Standing, standings
+
+SOURCES = {"pinned": "Pinned", "overridden": "Overridden", "retired": "Left the code", "row": "Not pinned"}
+
+
+def source(task: Standing) -> str:
+    if task.cursor.is_pinned:
+        return "overridden" if task.overrides else "pinned"
+    return "retired" if task.cursor.retired_at else "row"
+
+
+class SourceFilter(admin.SimpleListFilter):
+    title, parameter_name = "source", "source"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return list(SOURCES.items())
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[PeriodicTask]) -> QuerySet[PeriodicTask]:
+        if not self.value():
+            return queryset
+        return queryset.filter(pk__in=[task.row.id for task in standings(db.now()) if source(task) == self.value()])
+
+
+class TaskList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        """Works out the whole page at once, so that a column costs no query."""
+        super().get_results(request)
+        now = db.now()
+        found = {task.row.id: task for task in standings(now, [task.pk for task in self.result_list])}
+        overrides = edits.overrides(list(found.values()))
+        self.result_list = [task for task in self.result_list if task.pk in found]
+        for task in self.result_list:
+            task.standing, task.overrides = found[task.pk], overrides.get(task.pk, [])
+            task.firings = task.standing.firings(now, 1)
+
+
+@admin.display(description="Schedule")
+def schedule_column(task: Any) -> str:
+    table = task.standing.timetable
+    return table.words() if table else task.standing.cursor.problem
+
+
+@admin.display(description="Status")
+def status_column(task: Any) -> str:
+    status, pauses = task.standing.status, task.standing.pauses
+    detail = f"by {pauses[0].who}" if status == "paused" else ""
+    return _flag(status, status.capitalize(), detail)
+
+
+@admin.display(description="Source")
+def source_column(task: Any) -> str:
+    details = (f"{each.field} by {each.edit.who}" if each.edit else each.field for each in task.overrides)
+    return _flag(source(task.standing), SOURCES[source(task.standing)], ", ".join(details))
+
+
+@admin.display(description="Next firing")
+def next_column(task: Any) -> str | None:
+    return f"{timezone.localtime(task.firings[0]):%Y-%m-%d %H:%M:%S %Z}" if task.firings else None
+
+
+def _flag(kind: str, text: str, detail: str) -> str:
+    return format_html(
+        '<span class="teei-flag teei-{}">{}</span> <span class="teei-detail">{}</span>', kind, text, detail
+    )

@@ -1,0 +1,120 @@
+"""One form field for a whole cron line and its zone, which shows what it means before it is saved."""
+
+import re
+from itertools import islice
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.utils import timezone
+from django_celery_beat.models import CrontabSchedule
+
+from jobs import db
+from jobs.owner import rows
+from jobs.timetable import BadSchedule
+from jobs.timetable.cron import Cron
+from jobs.timetable.cronline import DAY_NAMES, FIELDS, LONGEST_LINE, CronLine, tidy
+from jobs.timetable.zones import find_zone
+
+FIRINGS = 5
+
+
+def read(text: str, default_zone: str) -> Cron:
+    line, zone = _split_zone(text)
+    cron = Cron(CronLine.read(line), find_zone(zone or default_zone))
+    if not getattr(settings, "DJANGO_CELERY_BEAT_TZ_AWARE", True) and cron.zone.key != rows.app_zone():
+        raise BadSchedule(f"DJANGO_CELERY_BEAT_TZ_AWARE is off, so every crontab runs in {rows.app_zone()}.")
+    for column, field, values in zip(rows.CRON, FIELDS, cron.line, strict=True):
+        if len(values.text) > (most := CrontabSchedule._meta.get_field(column).max_length):
+            raise BadSchedule(f"The {field.name} field can be {most} characters long at most. Use ranges or steps.")
+    return cron
+
+
+def _split_zone(text: str) -> tuple[str, str]:
+    line = tidy(text)
+    if prefixed := re.fullmatch(r"(?:cron_)?tz ?= ?(\S+) (.*)", line):
+        return prefixed[2], prefixed[1]
+    words, length = line.split(), 1 if line.startswith("@") else len(FIELDS)
+    rest = " ".join(words[length:])
+    # A weekday in sixth place is a line with seconds, which deserves that explanation.
+    if rest[:1].isalpha() and not rest.startswith(tuple(day[:3] for day in DAY_NAMES)):
+        return " ".join(words[:length]), rest
+    return line, ""
+
+
+def as_schedule(cron: Cron) -> rows.Fields:
+    return {"kind": "cron", "line": str(cron.line), "zone": cron.zone.key}
+
+
+def as_columns(cron: Cron) -> dict[str, Any]:
+    return {**{column: values.text for column, values in zip(rows.CRON, cron.line, strict=True)}, "timezone": cron.zone}
+
+
+def preview(text: str, default_zone: str) -> dict[str, Any]:
+    """The context of preview.html."""
+    if not text.strip():
+        return {}
+    try:
+        cron = read(text, default_zone)
+    except BadSchedule as error:
+        return {"problem": str(error)}
+    slots = islice(cron.between(db.now(), rows.NEVER), FIRINGS)
+    return {
+        "words": cron.words(),
+        "needs_both_days": cron.line.needs_both_days,
+        "firings": [(slot.astimezone(cron.zone), timezone.localtime(slot)) for slot in slots],
+        "elsewhere": cron.zone.key != timezone.get_current_timezone_name(),
+    }
+
+
+class CronInput(forms.TextInput):
+    template_name = "teei_jobs/cron_input.html"
+    default_zone = "UTC"
+
+    class Media:
+        css = {"all": ["teei_jobs/schedules.css"]}
+        js = ["teei_jobs/cron.js"]
+
+    def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
+        context = super().get_context(name, value, attrs)
+        found = preview(value or "", self.default_zone)
+        if (attrs or {}).get("aria-invalid"):  # The form shows that error already.
+            found.pop("problem", None)
+        return {**context, "preview": found, "default_zone": self.default_zone}
+
+
+class CronField(forms.CharField):
+    def __init__(self, *, required: bool) -> None:
+        attrs = {"class": "vTextField", "autocomplete": "off", "autocapitalize": "off", "spellcheck": "false"}
+        super().__init__(
+            label="Cron line",
+            required=required,
+            max_length=LONGEST_LINE,
+            widget=CronInput(attrs),
+            help_text="Minute, hour, day of month, month, day of week, and optionally a time zone: "
+            "<code>30 7 * * mon-fri Europe/Berlin</code>, or <code>@daily</code>.",
+        )
+
+    def start_from(self, schedule: rows.Fields | None) -> None:
+        """A line typed with no zone stays in the zone that the schedule has."""
+        self.widget.default_zone = rows.app_zone()
+        if schedule and schedule["kind"] == "cron":
+            self.initial, self.widget.default_zone = f"{schedule['line']} {schedule['zone']}", schedule["zone"]
+
+    def clean(self, value: Any) -> Cron | None:
+        text = super().clean(value)
+        try:
+            return read(text, self.widget.default_zone) if text else None
+        except BadSchedule as error:
+            raise forms.ValidationError(str(error)) from error
+
+
+class Previewable(forms.ModelForm):
+    """Without JavaScript, the Preview button posts the form, which comes back as it was typed and unsaved."""
+
+    def is_valid(self) -> bool:
+        if "_preview" not in self.data:
+            return super().is_valid()
+        for name in self.errors.keys() - {"cron"}:
+            del self.errors[name]
+        return False

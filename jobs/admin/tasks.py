@@ -1,0 +1,156 @@
+"""The admin of periodic tasks."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import F, Prefetch, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django_celery_beat.models import CrontabSchedule, PeriodicTask
+
+from jobs import conf, db
+from jobs.admin import columns, edits
+from jobs.admin.forms import PeriodicTaskForm
+from jobs.admin.operating import MOST_TARGETS, RunNow
+from jobs.admin.pages import Pages
+from jobs.admin.schedules import CronPreview, loadable
+from jobs.models import Action, Cursor
+from jobs.plan.standing import standings
+
+Tasks = QuerySet[PeriodicTask]
+#: They are no columns, so a page that is read-only has nothing to show for them.
+FORM_ONLY = ("regtask", "cron", "why")
+
+
+class PeriodicTaskAdmin(CronPreview, Pages):
+    form = PeriodicTaskForm
+    change_form_template = "teei_jobs/task_form.html"
+    change_list_template = "teei_jobs/task_list.html"
+    list_display = (
+        "name",
+        columns.status_column,
+        columns.source_column,
+        columns.schedule_column,
+        columns.next_column,
+        "last_run_at",
+    )
+    list_filter = (columns.SourceFilter, "enabled", "one_off", "task", "last_run_at")
+    search_fields = ("name", "task")
+    ordering = ("name",)
+    show_facets = admin.ShowFacets.NEVER
+    actions = (
+        *("run_tasks", "pause_tasks", "resume_tasks", "reset_tasks"),
+        *("enable_tasks", "disable_tasks", "toggle_tasks"),
+    )
+    readonly_fields = ("last_run_at",)
+    fieldsets = (
+        (None, {"fields": ("name", "regtask", "task", "enabled", "description")}),
+        ("Schedule", {"fields": ("cron", "interval", "solar", "clocked", "start_time", "last_run_at", "one_off")}),
+        ("Arguments", {"fields": ("args", "kwargs"), "classes": ("collapse",)}),
+        (
+            "Execution options",
+            {
+                "fields": ("expires", "expire_seconds", "queue", "exchange", "routing_key", "priority", "headers"),
+                "classes": ("collapse",),
+            },
+        ),
+        (None, {"fields": ("why",)}),
+    )
+
+    class Media:
+        css = {"all": ["teei_jobs/schedules.css"]}
+
+    def get_queryset(self, request: HttpRequest) -> Tasks:
+        crontabs = Prefetch("crontab", loadable(CrontabSchedule.objects.using(conf.database())))
+        tasks = super().get_queryset(request).using(conf.database())
+        return tasks.select_related("interval", "solar", "clocked").prefetch_related(crontabs)
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[columns.TaskList]:
+        return columns.TaskList
+
+    def get_fieldsets(self, request: HttpRequest, obj: PeriodicTask | None = None) -> Any:
+        if obj is None:
+            hidden: tuple[str, ...] = ("why", "last_run_at")
+        else:
+            hidden = () if self.has_change_permission(request, obj) else FORM_ONLY
+        return [
+            (title, {**options, "fields": fields})
+            for title, options in super().get_fieldsets(request, obj)
+            if (fields := [name for name in options["fields"] if name not in hidden])
+        ]
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        return super().formfield_for_foreignkey(db_field, request, using=conf.database(), **kwargs)
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if task := kwargs.get("obj"):
+            now = db.now()
+            (standing,) = standings(now, [task.pk])
+            context |= {
+                "subtitle": standing.name,
+                "standing": standing,
+                "source": columns.source(standing),
+                "overrides": edits.overrides([standing]).get(task.pk),
+                "firings": standing.firings(now, 1),
+                "log": Action.objects.filter(cursor__periodic_task=task.pk).order_by("-at")[:10],
+                "may_operate": self.has_operate_permission(request),
+            }
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: PeriodicTask, form: Any, change: bool) -> None:
+        with edits.recorded(request, [obj.pk] if change else [], form.cleaned_data.get("why", "")):
+            form.store()
+        (standing,) = standings(db.now(), [obj.pk])
+        if standing.cursor.problem:
+            messages.warning(request, f"{obj.name} cannot be scheduled. {standing.cursor.problem}")
+
+    def delete_model(self, request: HttpRequest, obj: PeriodicTask) -> None:
+        self.delete_queryset(request, self.get_queryset(request).filter(pk=obj.pk))
+
+    def delete_queryset(self, request: HttpRequest, queryset: Tasks) -> None:
+        if any(cursor.is_pinned for cursor in Cursor.objects.filter(periodic_task__in=queryset.values("pk"))):
+            messages.warning(request, "Beat restores a pinned task. To stop one, disable it or remove its entry.")
+        super().delete_queryset(request, queryset)
+
+    @admin.action(description="Run selected tasks", permissions=["operate"])
+    def run_tasks(self, request: HttpRequest, queryset: Tasks) -> HttpResponse | None:
+        """At once, as in django-celery-beat. Only a refusal needs a page."""
+        tasks = list(queryset[: MOST_TARGETS + 1])
+        if len(tasks) > MOST_TARGETS:
+            return self._ask(request, "run", queryset)
+        form = RunNow(tasks, {})
+        if not (form.is_valid() and form.perform(request)):
+            for refusal in form.non_field_errors():
+                messages.error(request, str(refusal))
+        return None
+
+    @admin.action(description="Pause selected tasks", permissions=["operate"])
+    def pause_tasks(self, request: HttpRequest, queryset: Tasks) -> HttpResponse:
+        return self._ask(request, "pause", queryset)
+
+    @admin.action(description="Resume selected tasks", permissions=["operate"])
+    def resume_tasks(self, request: HttpRequest, queryset: Tasks) -> HttpResponse:
+        return self._ask(request, "resume", queryset)
+
+    @admin.action(description="Reset selected tasks to pinned", permissions=["change"])
+    def reset_tasks(self, request: HttpRequest, queryset: Tasks) -> HttpResponse:
+        return self._ask(request, "reset", queryset)
+
+    @admin.action(description="Enable selected tasks", permissions=["change"])
+    def enable_tasks(self, request: HttpRequest, queryset: Tasks) -> None:
+        self._set_enabled(request, queryset, True, "Enabled")
+
+    @admin.action(description="Disable selected tasks", permissions=["change"])
+    def disable_tasks(self, request: HttpRequest, queryset: Tasks) -> None:
+        self._set_enabled(request, queryset, False, "Disabled")
+
+    @admin.action(description="Toggle activity of selected tasks", permissions=["change"])
+    def toggle_tasks(self, request: HttpRequest, queryset: Tasks) -> None:
+        self._set_enabled(request, queryset, ~F("enabled"), "Toggled")
+
+    def _ask(self, request: HttpRequest, name: str, queryset: Tasks) -> HttpResponse:
+        return self.operate(request, name, list(queryset[: MOST_TARGETS + 1]), request.get_full_path())
+
+    def _set_enabled(self, request: HttpRequest, queryset: Tasks, enabled: Any, verb: str) -> None:
+        with edits.recorded(request, queryset.values_list("pk", flat=True)):
+            count = queryset.update(enabled=enabled)
+        messages.success(request, f"{verb} {count:,} task(s).")
