@@ -40,8 +40,9 @@ class PeriodicTaskForm(Previewable, stock.PeriodicTaskForm):
         return self._clean_json("headers") if self.cleaned_data["headers"] else "{}"
 
     def clean_description(self) -> str:
-        # A browser sends CRLF, which would look like an override of a pinned description.
-        return self.cleaned_data["description"].replace("\r\n", "\n")
+        # A browser sends CRLF and the field trims, either of which would look like an override of a pinned text.
+        typed, stored = self.cleaned_data["description"], self.instance.description
+        return stored if typed.splitlines() == stored.strip().splitlines() else typed.replace("\r\n", "\n")
 
     def clean(self) -> dict[str, Any]:
         self.cleaned_data.setdefault("task", "")

@@ -114,9 +114,10 @@ def once_applied(changes: Sequence[pins.Change], now: datetime) -> Iterator[Stan
     changed = {change.row.id for change in changes if change.row}
     yield from (standing for standing in standings(now) if standing.row.id not in changed)
     for change in changes:
-        if change.pin and change.action != "retire":
+        retiring = change.action == "retire"
+        if change.pin and (change.row or not retiring):
             row = change.row or Row(0, 0, None, 0, now, {**pins.UNSAID, **change.pin})
-            fields = {**row.fields, **{name: new for name, (_, new) in change.fields.items()}}
+            written = {"enabled": False} if retiring else {name: new for name, (_, new) in change.fields.items()}
             cursor = copy(change.cursor) if change.cursor else Cursor(position=now, since=now)
-            cursor.pin, cursor.retired_at = change.pin, None
-            yield Standing.of(replace(row, fields=fields), cursor, pauses, now)
+            cursor.pin, cursor.retired_at = change.pin, now if retiring else None
+            yield Standing.of(replace(row, fields={**row.fields, **written}), cursor, pauses, now)

@@ -9,7 +9,7 @@ from jobs.errors import Refused
 from jobs.text import suggest, summary
 
 #: Each is a module of `jobs.cli` with a docstring, `add_arguments(parser)` and `handle(command, **options)`.
-ACTIONS = ("list", "run", "pause", "resume", "backfill", "retry", "cancel", "settle")
+ACTIONS = ("list", "run", "pause", "resume", "backfill", "retry", "cancel", "settle", "plan")
 
 
 class Command(BaseCommand):

@@ -1,0 +1,50 @@
+import subprocess
+import sys
+
+import pytest
+from django.contrib import admin
+from django_celery_beat import admin as stock
+from django_celery_beat.models import CrontabSchedule, PeriodicTask
+
+from jobs.admin import replace_stock_admin
+
+PROJECT = """
+import sys, django
+from django.conf import settings
+engine, *apps = sys.argv[1:]
+settings.configure(
+    INSTALLED_APPS=["django.contrib.contenttypes", "django.contrib.auth", *apps],
+    DATABASES={"default": {"ENGINE": f"django.db.backends.{engine}"}},
+)
+django.setup()
+if "django.contrib.admin" in apps:
+    from django.contrib import admin
+    from django_celery_beat.models import PeriodicTask
+    print(type(admin.site.get_model_admin(PeriodicTask)).__module__)
+else:
+    print("jobs.admin" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize(
+    ("project", "printed"),
+    [
+        ("postgresql jobs django_celery_beat django.contrib.admin", "jobs.admin.tasks"),
+        ("postgresql django.contrib.admin django_celery_beat jobs", "jobs.admin.tasks"),
+        ("sqlite3 django.contrib.admin django_celery_beat jobs", "django_celery_beat.admin"),
+        ("postgresql django_celery_beat jobs", "False"),
+    ],
+)
+def test_which_admin_a_project_gets(project, printed):
+    assert subprocess.check_output([sys.executable, "-c", PROJECT, *project.split()], text=True).strip() == printed
+
+
+def test_a_projects_own_choices_are_left_alone():
+    class Mine(stock.PeriodicTaskAdmin):
+        pass
+
+    site = admin.AdminSite()
+    site.register(PeriodicTask, Mine)
+    replace_stock_admin(site)
+    assert isinstance(site.get_model_admin(PeriodicTask), Mine)
+    assert not site.is_registered(CrontabSchedule)
