@@ -13,10 +13,10 @@ from celery import current_app
 from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
-from jobs.errors import Refused
 
 from jobs import db
 from jobs.cli import common
+from jobs.errors import Refused
 from jobs.plan.report import report
 
 COLLISIONS_SHOWN = 10

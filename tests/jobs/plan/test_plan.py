@@ -20,11 +20,9 @@ pytestmark = pytest.mark.django_db
 
 
 @pytest.fixture
-def code():
+def code(settings):
     """Sets CELERY_BEAT_SCHEDULE, as a deploy does."""
-    before = current_app.conf.beat_schedule
-    yield lambda **entries: setattr(current_app.conf, "CELERY_BEAT_SCHEDULE", entries)
-    current_app.conf.CELERY_BEAT_SCHEDULE = before
+    return lambda **entries: setattr(settings, "CELERY_BEAT_SCHEDULE", entries)
 
 
 def plan(*flags):

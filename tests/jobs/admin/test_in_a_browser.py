@@ -1,0 +1,96 @@
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from celery.schedules import crontab
+from django_celery_beat.models import PeriodicTask
+from playwright.sync_api import expect, sync_playwright
+
+from jobs.models import Pause, Run
+
+from .helpers import TASKS, entry, pin, submit, url
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
+        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps an event loop running in this thread.
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def visit(browser, live_server, admin_client, broker):
+    """A logged-in page that must raise no error and ask no other host for anything."""
+
+    @contextmanager
+    def visit(address, **options):
+        with browser.new_context(base_url=live_server.url, **options) as context:
+            cookies = admin_client.cookies.items()
+            context.add_cookies([{"name": name, "value": c.value, "url": live_server.url} for name, c in cookies])
+            page, errors, requests = context.new_page(), [], []
+            page.on("pageerror", lambda error: errors.append(error))
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto(address)
+            yield page
+        assert not errors
+        assert all(request.startswith(live_server.url) for request in requests)
+
+    return visit
+
+
+def test_the_preview_follows_the_typing_and_enter_saves(visit):
+    pin(digest=entry())
+    with visit(url("digest")) as page:
+        line, preview = page.get_by_label("Cron line"), page.locator(".teei-preview")
+        line.fill("0 0 30 2 *")
+        expect(preview).to_contain_text("can never fire")
+        line.fill("<img/src=x> * * * *")
+        expect(preview).to_contain_text("<img/src=x>")
+        line.fill("0 0 13 * 5 asia/tokyo")
+        expect(preview).to_contain_text("only if that day is a Friday (Asia/Tokyo)")
+        expect(preview.get_by_role("listitem")).to_have_count(5)
+        assert PeriodicTask.objects.get().crontab.day_of_month == "*"
+        line.press("Enter")
+        expect(page.locator("#result_list")).to_contain_text("schedule by admin")
+    assert PeriodicTask.objects.get().crontab.day_of_month == "13"
+
+
+def test_without_javascript_a_button_previews(visit):
+    with visit(f"{TASKS}add/", java_script_enabled=False) as page:
+        page.get_by_label("Cron line").fill("@weekly")
+        page.get_by_role("button", name="Preview").click()
+        expect(page.locator(".teei-preview")).to_contain_text("At 00:00 on Sunday")
+        expect(page.locator(".errornote")).to_have_count(0)
+    assert not PeriodicTask.objects.exists()
+
+
+def test_pausing_a_selection_and_backfilling(visit):
+    pin(digest=entry(), other=entry(task="plain"))
+    with visit(TASKS) as page:
+        page.locator("#action-toggle").check()
+        page.locator("select[name=action]").select_option("pause_tasks")
+        page.locator("button[name=index]").click()
+        page.get_by_label("Until").fill("2099-01-01T09:30")
+        page.get_by_label("Reason").fill("Provider is down")
+        page.keyboard.press("Enter")
+        expect(page.locator(".teei-paused")).to_have_count(2)
+
+        page.goto(url("digest", "backfill"))
+        page.get_by_label("From:").fill("2026-03-01T00:00")
+        page.get_by_label("To:").fill("2026-03-02T07:00")
+        page.get_by_label("Reason").fill("Outage")
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Queue 2 runs").click()
+        expect(page.locator(".messagelist")).to_contain_text("Queued 2 run(s)")
+    assert {(pause.until.year, pause.why) for pause in Pause.objects.all()} == {(2099, "Provider is down")}
+    assert Run.objects.filter(origin="backfill").count() == 2
+
+
+def test_no_page_is_wider_than_a_phone(visit, admin_client):
+    name = "a_very_long_name_with_nowhere_to_break_" * 2
+    pin(**{name: entry(), "other": entry(crontab("*/5"), "plain")})
+    submit(admin_client, url(name), cron="0 7 1-7 * mon America/Argentina/Buenos_Aires", why="Moved")
+    with visit(TASKS, viewport={"width": 360, "height": 700}) as page:
+        for address in (TASKS, url(name), url(name, "pause"), f"{TASKS}groups/", f"{TASKS}load/?hour=10"):
+            page.goto(address)
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
