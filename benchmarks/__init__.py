@@ -1,0 +1,1 @@
+"""teei beside its peers, on the same servers. See docs/performance.md."""

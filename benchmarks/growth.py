@@ -1,0 +1,73 @@
+"""Whether a run costs more with a long history behind it, a long backlog before it, or a worker that has run long."""
+
+from functools import partial
+
+from benchmarks import burst, jobs, work
+from benchmarks.rig import Race, megabytes
+
+HISTORY, LONG_RUN = 10_000_000, 100_000
+
+# Runs of the same job that ended over the last week, each with its attempt and its key. The ids are in time order.
+ADD_HISTORY = """
+WITH past AS (
+    SELECT n, at, (lpad(to_hex((extract(epoch FROM at) * 1000)::bigint), 12, '0') || lpad(to_hex(n), 20, '0'))::uuid AS id
+    FROM generate_series(1, %s) n, LATERAL (SELECT now() - interval '7 days' + n * interval '50 ms' AS at) t
+), runs AS (
+    INSERT INTO teei_jobs_run (id, job, origin, cursor_id, slot, created_at, started_at, ended_at, outcome, last_attempt)
+    SELECT id, %s, 'schedule', -1 - n %% 5000, at, at, at, at, 'succeeded', 1 FROM past
+), attempts AS (
+    INSERT INTO teei_jobs_attempt (run_id, fence, number, worker, task_id, due_at, started_at, ended_at, outcome, reason,
+        traceback)
+    SELECT id, 1, 1, 'past', '', at, at, at, 'succeeded', '', '' FROM past
+)
+INSERT INTO teei_jobs_key (job, digest, run_id, created_at) SELECT %s, md5(n::text)::uuid, id, at FROM past ORDER BY 2
+"""
+
+HISTORY_TABLES = ("teei_jobs_run", "teei_jobs_attempt", "teei_jobs_key")
+ROWS_SCANNED = "SELECT sum(seq_tup_read)::bigint FROM pg_stat_user_tables WHERE relname = ANY(%s)"
+TENTHS = """
+SELECT count(*) / extract(epoch FROM max(at) - min(at))::float
+FROM (SELECT at, ntile(10) OVER (ORDER BY id) AS tenth FROM club_note) notes GROUP BY tenth ORDER BY tenth
+"""
+
+
+def long_run(rig):
+    """A backlog of twenty times the usual, drained by one worker."""
+    count = rig.size(LONG_RUN)
+    ids = jobs.fill(count)
+    rig.beat()
+    worker = rig.worker()
+    memory = []
+    for share in (0.1, 1):
+        rig.wait(lambda share=share: rig.value("SELECT count(*) FROM club_note") >= count * share, every=2)
+        memory.append(megabytes(worker))
+    jobs.rate(rig, count)
+    jobs.check_recorded(rig, ids)
+    tenths = [rate for (rate,) in rig.sql(TENTHS)]
+    rig.wait(lambda: rig.value("SELECT pg_table_size('teei_jobs_ticket')") < 1e6, every=2, timeout=200)  # Autovacuum.
+    return {
+        "jobs/s, first tenth": tenths[0],
+        "jobs/s, last tenth": tenths[-1],
+        "worker MB after a tenth": memory[0],
+        "worker MB at the end": memory[1],
+        "MB of tickets left, without indexes": rig.value("SELECT pg_table_size('teei_jobs_ticket')") / 1e6,
+    }
+
+
+def races(rig):
+    rig.reset()
+    rig.sql(ADD_HISTORY, rig.size(HISTORY), work.small.name, work.small.name)
+    rig.sql("VACUUM ANALYZE")
+    rig.keeps_history = True
+    scanned = rig.value(ROWS_SCANNED, list(HISTORY_TABLES))
+
+    history = f"with {rig.size(HISTORY):,} runs of history"
+    yield Race(f"{rig.size(jobs.JOBS):,} small jobs, {history}", {"teei": jobs.teei})
+    yield Race(f"{rig.size(burst.TASKS):,} periodic tasks due at once, {history}", {"teei": burst.teei})
+    many = {"teei": partial(burst.teei, tasks=burst.MANY_TASKS)}
+    yield Race(f"{rig.size(burst.MANY_TASKS):,} periodic tasks due at once, {history}", many, most_rounds=1)
+    yield Race(f"{rig.size(LONG_RUN):,} small jobs, {history}", {"teei": long_run}, most_rounds=1)
+
+    # The check on the query plans: the server's own count of history rows that any statement read in sequence.
+    rig.stop_everyone()
+    print(f"\nRows of history read by sequential scans: {rig.value(ROWS_SCANNED, list(HISTORY_TABLES)) - scanned:,}")

@@ -1,0 +1,71 @@
+"""A backlog of small jobs that each write a row, drained by two processes."""
+
+from functools import partial
+from uuid import uuid4
+
+from django.db import transaction
+
+from benchmarks import work
+from benchmarks.rig import Race
+
+JOBS = 5000
+TUNED = {"CELERY_DB_REUSE_MAX": 1_000_000}
+
+
+def rate(rig, count):
+    """From the first row written to the last, so that no contender pays for starting up."""
+    rig.wait(lambda: rig.value("SELECT count(*) FROM club_note") >= count)
+    rows, distinct, seconds = rig.sql(
+        "SELECT count(*), count(DISTINCT text), extract(epoch FROM max(at) - min(at))::float FROM club_note"
+    )[0]
+    assert rows == distinct == count, (rows, distinct)
+    return {"jobs/s": (count - 1) / seconds}
+
+
+def fill(count):
+    prefix = uuid4().hex
+    with transaction.atomic():
+        return [work.small.enqueue(f"{prefix}:{n}").id for n in range(count)]
+
+
+def check_recorded(rig, ids):
+    rig.wait(lambda: not rig.value("SELECT count(*) FROM teei_jobs_ticket"))
+    assert rig.value("SELECT count(*) FROM teei_jobs_run WHERE id = ANY(%s) AND outcome = 'succeeded'", ids) == len(ids)
+
+
+def teei(rig, jobs=JOBS):
+    ids = fill(rig.size(jobs))
+    rig.beat()
+    rig.wait(lambda: rig.value("SELECT count(*) FROM teei_jobs_lease"))
+    rig.worker()
+    measured = rate(rig, len(ids))
+    check_recorded(rig, ids)
+    return measured
+
+
+def celery(rig, **settings):
+    for n in range(rig.size(JOBS)):
+        work.small_plain.delay(str(n))
+    rig.worker(**settings)
+    return rate(rig, rig.size(JOBS))
+
+
+def peer(name, rig):
+    rig.prepare_peer(name, "fill", rig.size(JOBS))
+    rig.peer(name, "work")
+    rig.peer(name, "work")
+    return rate(rig, rig.size(JOBS))
+
+
+def races(rig):
+    yield Race(
+        f"{rig.size(JOBS):,} small jobs, 2 processes",
+        {
+            "teei, guarded and recorded": teei,
+            "Celery": celery,
+            "Celery, connections reused": partial(celery, **TUNED),
+            "Procrastinate": partial(peer, "procrastinate"),
+            "DBOS": partial(peer, "dbos"),
+            "PgQueuer": partial(peer, "pgqueuer"),
+        },
+    )
