@@ -1,5 +1,6 @@
 """The columns and the filter of the list of periodic tasks."""
 
+from datetime import datetime
 from typing import Any
 
 from django.contrib import admin
@@ -68,8 +69,18 @@ def source_column(task: Any) -> str:
 
 
 @admin.display(description="Next firing")
-def next_column(task: Any) -> str | None:
-    return f"{timezone.localtime(task.firings[0]):%Y-%m-%d %H:%M:%S %Z}" if task.firings else None
+def next_column(task: Any) -> str:
+    return _moment(task.firings[0]) if task.firings else "-"
+
+
+@admin.display(description="Last fired", ordering="last_run_at")
+def last_column(task: PeriodicTask) -> str:
+    return _moment(task.last_run_at) if task.last_run_at else "-"
+
+
+def _moment(instant: datetime) -> str:
+    local = timezone.localtime(instant)
+    return format_html('<span class="nowrap">{}<br>{}</span>', f"{local:%Y-%m-%d}", f"{local:%H:%M:%S %Z}")
 
 
 def _flag(kind: str, text: str, detail: str) -> str:

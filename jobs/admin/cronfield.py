@@ -46,6 +46,11 @@ def as_schedule(cron: Cron) -> rows.Fields:
     return {"kind": "cron", "line": str(cron.line), "zone": cron.zone.key}
 
 
+def of_crontab(crontab: CrontabSchedule) -> rows.Fields:
+    line = " ".join("".join(getattr(crontab, column).split()) or "*" for column in rows.CRON)
+    return {"kind": "cron", "line": line, "zone": str(crontab.timezone)}
+
+
 def as_columns(cron: Cron) -> dict[str, Any]:
     return {**{column: values.text for column, values in zip(rows.CRON, cron.line, strict=True)}, "timezone": cron.zone}
 

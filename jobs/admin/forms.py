@@ -1,8 +1,9 @@
 """The forms that edit a periodic task and a crontab."""
 
-from typing import Any
+from typing import Any, cast
 
 from django import forms
+from django.contrib.admin.widgets import AdminTextareaWidget
 from django_celery_beat import admin as stock
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
@@ -24,11 +25,15 @@ class PeriodicTaskForm(Previewable, stock.PeriodicTaskForm):
     cron = CronField(required=False)
     why = WhyField("Stored with your name beside what you change.")
 
+    class Meta(stock.PeriodicTaskForm.Meta):
+        widgets = {"description": AdminTextareaWidget({"rows": 3})}
+        help_texts = {"last_run_at": "When its schedule last made a run."}
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._schedule = rows.read([self.instance.pk])[0].fields["schedule"] if self.instance.pk else None
-        if isinstance(cron := self.fields.get("cron"), CronField):
-            cron.start_from(self._schedule)
+        self.fields["task"].widget.attrs["class"] = "vTextField"
+        schedule = rows.read([self.instance.pk])[0].fields["schedule"] if self.instance.pk else None
+        cast(CronField, self.fields["cron"]).start_from(schedule)
 
     def clean_args(self) -> str:
         return self._clean_json("args") if self.cleaned_data["args"] else "[]"
@@ -46,7 +51,7 @@ class PeriodicTaskForm(Previewable, stock.PeriodicTaskForm):
 
     def clean(self) -> dict[str, Any]:
         self.cleaned_data.setdefault("task", "")
-        data = super().clean()
+        data = super().clean() or {}
         chosen = [kind for kind in ("cron", *OTHER_KINDS) if data.get(kind)]
         if len(chosen) > 1:
             self.add_error(chosen[-1], f"A task has one schedule. Clear this, or the {chosen[0]} schedule.")
@@ -95,10 +100,8 @@ class CrontabForm(Previewable):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        line = " ".join("".join(getattr(self.instance, column).split()) for column in rows.CRON)
-        schedule = {"kind": "cron", "line": line, "zone": str(self.instance.timezone)}
-        if isinstance(cron := self.fields.get("cron"), CronField):
-            cron.start_from(schedule if self.instance.pk else None)
+        schedule = cronfield.of_crontab(self.instance) if self.instance.pk else None
+        cast(CronField, self.fields["cron"]).start_from(schedule)
 
     def clean(self) -> dict[str, Any]:
         if cron := self.cleaned_data.get("cron"):

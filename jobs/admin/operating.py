@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, tzinfo
-from typing import Any
+from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
 from django import forms
@@ -18,7 +18,7 @@ from jobs.cli.common import moment
 from jobs.errors import Refused
 
 #: A periodic task, or the name of a group.
-Target = PeriodicTask | str
+Target: TypeAlias = PeriodicTask | str
 MOST_TARGETS = 1000
 SLOTS_SHOWN = 200
 
@@ -37,13 +37,17 @@ class MomentField(forms.CharField):
     widget = forms.TextInput({"type": "datetime-local"})
     zone: tzinfo
 
+    def __init__(self, *, end_of_day: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.end_of_day = end_of_day
+
     def read_in(self, zone: tzinfo, advice: str = "") -> None:
         self.zone, self.help_text = zone, f"In {zone}. {advice}"
 
     def clean(self, value: Any) -> datetime | None:
         text = super().clean(value)
         try:
-            return moment(text, self.zone, end_of_day=self.label == "To") if text else None
+            return moment(text, self.zone, end_of_day=self.end_of_day) if text else None
         except Refused as refusal:
             raise forms.ValidationError(str(refusal)) from refusal
 
@@ -134,7 +138,7 @@ class Backfill(Operation):
     template = "teei_jobs/backfill.html"
 
     start = MomentField(label="From")
-    end = MomentField(label="To")
+    end = MomentField(label="To", end_of_day=True)
     why = WhyField(required=True)
 
     def __init__(self, targets: Sequence[Any], data: Any = None) -> None:

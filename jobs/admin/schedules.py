@@ -64,8 +64,7 @@ class CrontabAdmin(CronPreview, ScheduleAdmin):
 
     @admin.display
     def meaning(self, crontab: CrontabSchedule) -> str:
-        line = " ".join("".join(getattr(crontab, column).split()) or "*" for column in rows.CRON)
         try:
-            return parse({"kind": "cron", "line": line, "zone": str(crontab.timezone)}).words()
+            return parse(cronfield.of_crontab(crontab)).words()
         except BadSchedule as error:
             return f"Broken. {error}"

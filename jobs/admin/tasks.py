@@ -31,9 +31,9 @@ class PeriodicTaskAdmin(CronPreview, Pages):
         columns.source_column,
         columns.schedule_column,
         columns.next_column,
-        "last_run_at",
+        columns.last_column,
     )
-    list_filter = (columns.SourceFilter, "enabled", "one_off", "task", "last_run_at")
+    list_filter = (columns.SourceFilter, "enabled", "one_off", "last_run_at")
     search_fields = ("name", "task")
     ordering = ("name",)
     show_facets = admin.ShowFacets.NEVER

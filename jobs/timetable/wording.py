@@ -32,7 +32,7 @@ def _plainly(field: Field, values: Values) -> str:
         return as_ranges(numbers)
     if numbers[0] == field.low and len(numbers) * step == size:
         return f"*/{step}"
-    return f"{numbers[0]}-{numbers[-1]}/{step}"
+    return f"{numbers[0]}-{numbers[-1]}/{step}" if len(numbers) > 4 else as_ranges(numbers)
 
 
 def interval_words(every: timedelta) -> str:

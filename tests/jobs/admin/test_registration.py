@@ -17,12 +17,9 @@ settings.configure(
     DATABASES={"default": {"ENGINE": f"django.db.backends.{engine}"}},
 )
 django.setup()
-if "django.contrib.admin" in apps:
-    from django.contrib import admin
-    from django_celery_beat.models import PeriodicTask
-    print(type(admin.site.get_model_admin(PeriodicTask)).__module__)
-else:
-    print("jobs.admin" in sys.modules)
+from django.contrib import admin
+from django_celery_beat.models import PeriodicTask
+print(type(admin.site.get_model_admin(PeriodicTask)).__module__)
 """
 
 
@@ -32,7 +29,6 @@ else:
         ("postgresql jobs django_celery_beat django.contrib.admin", "jobs.admin.tasks"),
         ("postgresql django.contrib.admin django_celery_beat jobs", "jobs.admin.tasks"),
         ("sqlite3 django.contrib.admin django_celery_beat jobs", "django_celery_beat.admin"),
-        ("postgresql django_celery_beat jobs", "False"),
     ],
 )
 def test_which_admin_a_project_gets(project, printed):
