@@ -1,0 +1,179 @@
+"""The built-in jobs that prune old history and, where asked to, old keys. Markers are never pruned."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+from jobs import conf, db, job
+from jobs.claims import LAPSED
+from jobs.context import Run
+from jobs.errors import OutOfBudget
+from jobs.models import Alias, Key, Ticket
+from jobs.worker import process
+
+BATCH = 1000
+FIRST = UUID(int=0)
+
+# A run's id starts with the time it was made, so old history is a short range of the primary key, whatever its size.
+OLD_RUNS = """
+SELECT id FROM teei_jobs_run
+WHERE id > %(after)s AND id < %(first_recent_id)s AND outcome IS NOT NULL AND ended_at < %(cutoff)s
+    AND NOT (unsettled AND (key IS NOT NULL OR outcome = 'uncertain'))
+ORDER BY id
+"""
+
+PRUNE_RUNS = f"""
+WITH runs AS (
+    DELETE FROM teei_jobs_run WHERE id = ANY(ARRAY({OLD_RUNS} LIMIT %(batch)s FOR UPDATE SKIP LOCKED)) RETURNING id
+), attempts AS (
+    DELETE FROM teei_jobs_attempt WHERE run_id = ANY(ARRAY(TABLE runs))
+), sweeps AS (
+    DELETE FROM teei_jobs_sweep WHERE run_id = ANY(ARRAY(TABLE runs)) RETURNING id
+), steps AS (
+    DELETE FROM teei_jobs_step WHERE sweep_id = ANY(ARRAY(TABLE sweeps))
+)
+SELECT id FROM runs ORDER BY id
+"""
+
+#: Which rows `c` of each smaller table can go. A table comes after those that keep its rows.
+LEFTOVERS = {
+    "badrow": "NOT EXISTS (SELECT FROM teei_jobs_sweep WHERE id = c.sweep_id)",
+    "rowclaim": LAPSED,
+    "action": "at < %(cutoff)s AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE id = c.run_id OFFSET 0)",
+    "pause": "until < %(cutoff)s",
+    "node": "last_seen < %(cutoff)s",
+    "pinnedtable": """id < (SELECT max(id) FROM teei_jobs_pinnedtable WHERE applied)
+        AND NOT EXISTS (SELECT FROM teei_jobs_node WHERE "table" = c.digest)""",
+    # OFFSET 0 keeps each look at history a probe of an index, where the planner might hash all of it.
+    "cursor": """periodic_task_id IS NULL AND position < %(cutoff)s AND (pin IS NULL OR retired_at IS NOT NULL)
+        AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE cursor_id = c.id AND origin = 'schedule' OFFSET 0)
+        AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE cursor_id = c.id AND origin IN ('manual', 'backfill') OFFSET 0)
+        AND NOT EXISTS (SELECT FROM teei_jobs_pause WHERE cursor_id = c.id)
+        AND NOT EXISTS (SELECT FROM teei_jobs_action WHERE cursor_id = c.id)""",
+}
+
+PRUNE_LEFTOVERS = """
+DELETE FROM teei_jobs_{table} WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM teei_jobs_{table} c WHERE {condition} LIMIT %(batch)s FOR UPDATE SKIP LOCKED
+)) RETURNING 1
+"""
+
+# Keys have no index by age, which would slow every effect, so this walks them. A run that may yet go on needs its own.
+EXPIRE_KEYS = """
+WITH page AS (
+    SELECT ctid, digest, run_id, created_at FROM teei_jobs_key WHERE job = %(root)s AND digest > %(after)s
+    ORDER BY digest LIMIT %(batch)s
+), expired AS (
+    DELETE FROM teei_jobs_key WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM page WHERE created_at < statement_timestamp() - %(age)s AND NOT EXISTS (
+            SELECT FROM teei_jobs_run WHERE id = page.run_id AND (outcome IS NULL OR unsettled) OFFSET 0
+        )
+    )) RETURNING 1
+)
+SELECT digest AS last, (SELECT count(*) FROM expired) AS expired FROM page ORDER BY digest DESC LIMIT 1
+"""
+
+
+def enqueue_if_due() -> None:
+    """For the owner to call about once an hour. It costs a few index probes, and stores no run if there is no work."""
+    now = db.now()
+    waiting = set(Ticket.objects.filter(job__in=[prune.name, expire_keys.name]).values_list("job", flat=True))
+    # Bad rows, of which there may be millions to look through, are left over only by pruning their run.
+    small = [f"SELECT FROM teei_jobs_{table} c WHERE {old}" for table, old in LEFTOVERS.items() if table != "badrow"]
+    anything = " OR ".join(f"EXISTS ({query})" for query in [f"SELECT FROM ({OLD_RUNS} LIMIT 1) r", *small])
+    if prune.name not in waiting and db.rows(f"SELECT 1 WHERE {anything}", after=FIRST, **_bounds(now)):
+        prune.enqueue()
+    if expire_keys.name not in waiting and key_ages():
+        expire_keys.using(key=now.date()).enqueue()
+
+
+@job(name="jobs.retention.prune", group=conf.BUILT_IN_GROUP, time_limit=300, budget=30)
+def prune(run: Run) -> dict[str, int]:
+    """Returns how many rows of each table its last turn removed."""
+    bounds, removed = _bounds(db.now()), dict.fromkeys(["run", *LEFTOVERS], 0)
+    after = FIRST
+    for table in removed:
+        sql = PRUNE_RUNS if table == "run" else PRUNE_LEFTOVERS.format(table=table, condition=LEFTOVERS[table])
+        while True:
+            with run.atomic():
+                gone = db.rows(sql, after=after, batch=BATCH, **bounds)
+            removed[table] += len(gone)
+            if len(gone) < BATCH:
+                break
+            if _should_yield(run):
+                raise OutOfBudget
+            after = gone[-1].get("id", after)
+    return {table: count for table, count in removed.items() if count}
+
+
+@job(name="jobs.retention.expire_keys", group=conf.BUILT_IN_GROUP, time_limit=300, budget=30)
+def expire_keys(run: Run, root: str = "", after: str = str(FIRST)) -> int:
+    """Goes on from the key `after` of the job `root`, and leaves to another run what its budget does not cover."""
+    expired = 0
+    for name, age in _expiring(root):
+        position = UUID(after) if name == root else FIRST
+        while True:
+            with run.atomic():
+                page = db.rows(EXPIRE_KEYS, root=name, after=position, age=age, batch=BATCH)
+            if not page:
+                break
+            position, expired = page[0]["last"], expired + page[0]["expired"]
+            if _should_yield(run):
+                expire_keys.using(key=run.id).enqueue(name, str(position))
+                return expired
+    return expired
+
+
+def history_age() -> timedelta | None:
+    return _days("JOBS_HISTORY_DAYS", getattr(settings, "JOBS_HISTORY_DAYS", 30))
+
+
+def key_ages() -> dict[str, timedelta | None]:
+    """By job name, with "*" for all others. Empty if no key ever expires."""
+    days = getattr(settings, "JOBS_KEY_DAYS", None)
+    by_name = days if isinstance(days, Mapping) else {"*": days}
+    ages = {str(name).strip(): _days("JOBS_KEY_DAYS", value) for name, value in by_name.items()}
+    return ages if any(ages.values()) else {}
+
+
+def _days(setting: str, value: Any) -> timedelta | None:
+    if value is None:
+        return None
+    try:
+        age = value if isinstance(value, timedelta) else timedelta(days=float(value))
+    except (TypeError, ValueError, OverflowError):
+        age = timedelta(0)
+    if isinstance(value, bool) or not timedelta(days=1) <= age <= timedelta(days=36_500):
+        raise ImproperlyConfigured(
+            f"{setting} takes a number of days from 1 to 36500, or None for ever, not {value!r}."
+        )
+    return age
+
+
+def _bounds(now: datetime) -> dict[str, Any]:
+    """With no cutoff, every comparison with it is null, and so selects nothing."""
+    cutoff = now - age if (age := history_age()) else None
+    return {
+        "cutoff": cutoff,
+        "first_recent_id": UUID(int=max(0, int(cutoff.timestamp() * 1000)) << 80) if cutoff else FIRST,
+    }
+
+
+def _expiring(start: str) -> Iterator[tuple[str, timedelta]]:
+    """The names that keys are stored under, from `start` on, with the age at which theirs expire."""
+    ages = key_ages()
+    names = Key.objects.order_by("job").values_list("job", flat=True)
+    root = names.filter(job__gte=start).first()
+    while root is not None:
+        named = [ages[name] for name in Alias.family(root) if name in ages] or [ages.get("*")]
+        if None not in named:
+            yield root, max(filter(None, named))
+        root = names.filter(job__gt=root).first()
+
+
+def _should_yield(run: Run) -> bool:
+    return run.remaining <= 0 or process.is_stopping()
