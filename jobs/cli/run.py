@@ -17,7 +17,9 @@ from jobs.enqueuing import draft_of
 from jobs.errors import Refused
 from jobs.ledger.opening import Draft, open_runs
 from jobs.models import Origin, Run
+from jobs.models.sweeps import Sweep
 from jobs.owner import entries
+from jobs.sweeps import bar
 from jobs.text import suggest
 from jobs.worker import inline
 
@@ -47,7 +49,8 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
         open_runs([draft])
         operations.log("run", policy.name, **common.signature(options), cursor_id=draft.cursor_id, run_id=draft.id)
     try:
-        inline.run(current_app.tasks[policy.name], draft.id, may_kill=True)
+        with bar.shown_on(command.stderr._out):
+            inline.run(current_app.tasks[policy.name], draft.id, may_kill=True)
     except Exception as error:
         if Run.objects.filter(pk=draft.id, outcome=None, ticket__started_at=None).exists():
             operations.cancel(draft.id, **{**common.signature(options), "why": "Another run was under way."})
@@ -56,6 +59,8 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
         raise CommandError(f"Run {draft.id} of {policy.name} failed.") from error
     run = Run.objects.get(pk=draft.id)
     command.stdout.write(" ".join(filter(None, [f"Run {run.pk} of {run.job} {run.outcome}.", run.reason])))
+    for sweep in Sweep.objects.filter(run=run).order_by("pk"):
+        command.stdout.write(str(sweep))
     if run.result_json:
         command.stdout.write(run.result_json)
 

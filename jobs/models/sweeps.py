@@ -27,6 +27,12 @@ class Sweep(Model):
     class Meta(Model.Meta):
         constraints = [models.UniqueConstraint(fields=["run", "name"], name="teei_one_sweep_per_name")]
 
+    def __str__(self) -> str:
+        return (
+            f"{self.name or self.model}: {self.done:,} done, {self.already_done:,} already done, {self.failed:,} "
+            f"failed, {self.left_over:,} left over"
+        )
+
     @classmethod
     def progressed(cls, run_id: object, fence: int) -> bool:
         """Whether the attempt with this fence moved any sweep of its run forward."""

@@ -7,17 +7,20 @@ from contextvars import copy_context
 
 from celery import current_app
 from django.db import connections
+from django.utils import timezone, translation
 
 
 def together(work: Callable[[], None], threads: int, stop: threading.Event) -> None:
     """Run `work` in that many threads. An error in any, or in the caller, sets `stop`, and is raised once all end."""
-    app = current_app._get_current_object()
+    # These belong to the thread. The attempt and Sentry's scope come along in the context.
+    app, language, zone = current_app._get_current_object(), translation.get_language(), timezone.get_current_timezone()
     errors: list[BaseException] = []
 
     def member() -> None:
         app.set_current()
         try:
-            work()
+            with translation.override(language), timezone.override(zone):
+                work()
         except BaseException as error:
             stop.set()
             errors.append(error)
@@ -26,7 +29,6 @@ def together(work: Callable[[], None], threads: int, stop: threading.Event) -> N
 
     with ThreadPoolExecutor(threads, "teei-sweep") as pool:
         try:
-            # The context holds the attempt, the language, the time zone and Sentry's scope.
             wait([pool.submit(copy_context().run, member) for _ in range(threads)])
         except BaseException:  # A soft time limit or a shutdown arrives here, as a signal.
             stop.set()

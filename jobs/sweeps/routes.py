@@ -42,7 +42,7 @@ Stretch = tuple[dict[str, str], Page]
 class Route(Protocol):
     def read(self, position: str | None, size: int) -> Stretch: ...
 
-    def left(self, position: str | None) -> int: ...
+    def left(self, position: str | None, stepped: set[str]) -> int: ...
 
 
 class ByKey:
@@ -55,8 +55,8 @@ class ByKey:
         page = {} if position == self._last else self._rows.between(position, self._last, size)
         return {id: id for id in page}, page
 
-    def left(self, position: str | None) -> int:
-        return self._rows.count_between(position, self._last)
+    def left(self, position: str | None, stepped: set[str]) -> int:
+        return self._rows.count_between(position, self._last, but=stepped)
 
 
 class Chosen:
@@ -70,8 +70,8 @@ class Chosen:
         ids = self._chosen[start : start + size]
         return {id: str(index) for index, id in enumerate(ids, start + 1)}, self._rows.fetch(ids)
 
-    def left(self, position: str | None) -> int:
-        return len(self._chosen) - int(position or 0)
+    def left(self, position: str | None, stepped: set[str]) -> int:
+        return len(set(self._chosen[int(position or 0) :]) - stepped)
 
 
 def lay_out(terms: Terms, hold: Hold) -> Sweep:

@@ -41,8 +41,8 @@ class Rows:
     def between(self, after: str | None, last: str, size: int) -> Page:
         return self._page(self._range(after, last)[:size])
 
-    def count_between(self, after: str | None, last: str) -> int:
-        return self._count(self._range(after, last))
+    def count_between(self, after: str | None, last: str, *, but: Iterable[str]) -> int:
+        return self._count(self._range(after, last).exclude(pk__in=self._keys(but)))
 
     def count(self) -> int:
         return self._count(self._by_key)
@@ -59,7 +59,7 @@ class Rows:
     def fetch(self, ids: list[str], *, lock: bool = False) -> Page:
         """Those of the rows that are still in the queryset, as they are now, in the order given."""
         queryset = (self._as_given if lock else self._unlocked).order_by("pk")
-        found = self._page(queryset.filter(pk__in=[self.meta.pk.to_python(id) for id in ids]))
+        found = self._page(queryset.filter(pk__in=self._keys(ids)))
         return {id: found[id] for id in ids if id in found}
 
     @cached_property
@@ -85,6 +85,9 @@ class Rows:
     def _range(self, after: str | None, last: str) -> QuerySet[Any]:
         bounds = {"pk__lte": last} if after is None else {"pk__lte": last, "pk__gt": after}
         return self._by_key.filter(**{lookup: self.meta.pk.to_python(id) for lookup, id in bounds.items()})
+
+    def _keys(self, ids: Iterable[str]) -> list[Any]:
+        return [self.meta.pk.to_python(id) for id in ids]
 
     def _page(self, items: Iterable[Model]) -> Page:
         # A filter across a to-many relation repeats a row, which must still be visited once.

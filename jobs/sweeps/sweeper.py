@@ -12,12 +12,11 @@ from django.db import Error
 from jobs import fence
 from jobs.errors import OutOfBudget
 from jobs.models.sweeps import BadRow, Sweep
-from jobs.sweeps import crew, routes
+from jobs.sweeps import bar, crew, routes
 from jobs.sweeps.progress import Counts, Progress, open_sweep, stepped_rows
 from jobs.sweeps.routes import Portion
 from jobs.sweeps.stepping import AfterCommit, Stepper
 from jobs.sweeps.terms import Terms, is_about_the_row
-from jobs.sweeps.watching import watcher
 from jobs.text import summary
 
 if TYPE_CHECKING:
@@ -59,7 +58,6 @@ class Sweeper:
         self._has_bad_rows = bool(stored) and BadRow.objects.filter(sweep=sweep).exists()
         self._progress = Progress(hold, sweep)
         self._stepper = Stepper(terms, hold, sweep.pk)
-        self._watcher = watcher.get()
         self._lock = threading.Lock()
         self._stop = threading.Event()
 
@@ -82,21 +80,16 @@ class Sweeper:
 
     @property
     def _unreached(self) -> int:
-        return self._route.left(self._progress.place.position) if self._route else 0
+        return self._route.left(self._progress.place.position, stepped_rows(self._sweep)) if self._route else 0
 
     def _travel(self) -> None:
         sweep, terms = self._sweep, self._terms
-        if self._watcher:
-            passed = sweep.done + sweep.already_done
-            self._watcher.begin(terms.name or sweep.model, passed, passed + sweep.failed + self._unreached)
-        try:
+        passed = sweep.done + sweep.already_done
+        with bar.drawn(terms.name or sweep.model, passed, lambda: sweep.failed + self._unreached) as self._advance:
             if self._has_bad_rows:
                 self._work_through(routes.second_chances(terms, sweep, self._hold.attempt))
             if self._route:
                 self._work_through(routes.portions(terms, self._route, sweep.position, self._stepped))
-        finally:
-            if self._watcher:
-                self._watcher.end()
 
     def _work_through(self, portions: Iterator[Portion]) -> None:
         # Other connections cannot see the rows of a borrowed transaction, such as a TestCase's.
@@ -113,8 +106,7 @@ class Sweeper:
                 return
             with self._lock:
                 self._progress.settle(portion)
-                if self._watcher:
-                    self._watcher.advance(len(portion.ids) + portion.already_done)
+                self._advance(len(portion.ids) + portion.already_done)
 
     def _next(self, portions: Iterator[Portion]) -> Portion | None:
         with self._lock:
@@ -167,9 +159,8 @@ class Sweeper:
         )
 
     def _report_bad_rows(self) -> None:
+        execution, opening = self._turn.execution, f"Bad rows in {self._terms.title}:"
+        execution.mend(opening)  # An earlier attempt's verdict, which came along with the run.
         if failed := self._progress.counts["failed"]:
             first = BadRow.objects.filter(sweep=self._sweep).order_by("row")[0]
-            self._turn.execution.degrade(
-                f"In {self._terms.title}, {failed:,} {'row' if failed == 1 else 'rows'} failed. "
-                f"{self._sweep.model} {first.row}: {first.reason}"
-            )
+            execution.degrade(f"{opening} {failed:,}, such as {self._sweep.model} {first.row}, with {first.reason}")

@@ -1,7 +1,6 @@
 """A job whose body each test supplies, so that a test reads from top to bottom."""
 
 from collections import Counter
-from contextlib import contextmanager
 
 from jobs import job
 from jobs.ledger.ending import Ending, end
@@ -72,16 +71,3 @@ def endings():
 def lose(run):
     """What the owner does when an attempt's lease runs out."""
     assert end(Hold.of(Ticket.objects.get(pk=run.id)), Ending(Ended.LOST))
-
-
-@contextmanager
-def tables(connection, *models):
-    with connection.schema_editor() as editor:
-        for model in models:
-            editor.create_model(model)
-    try:
-        yield
-    finally:
-        with connection.schema_editor() as editor:
-            for model in reversed(models):
-                editor.delete_model(model)

@@ -6,7 +6,7 @@ from django.db.models import Count, F, Value
 from jobs.models import Run
 from jobs.models.sweeps import Step
 from jobs.sweeps import routes
-from tests.club.models import Member, Note
+from tests.club.models import Latch, Member, Note
 from tests.jobs.sweeps.helpers import by_pk, call, counts, each_once, greet, greet_all, greeted, members
 
 pytestmark = pytest.mark.django_db
@@ -121,3 +121,13 @@ def test_any_ordinary_queryset_is_walked_by_key(queryset):
     members(10)
     sweep(queryset)
     assert greeted() == list(range(1, 11))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_join_that_repeats_a_row_does_not_repeat_its_effect(shape):
+    members(3)
+    Latch.objects.bulk_create(Latch(name=name) for name in "abc")
+    thrice = Member.objects.extra(tables=["club_latch"])
+    assert thrice.count() == 9
+    sweep(thrice, **shape)
+    assert (greeted(), counts()) == ([1, 2, 3], (3, 0, 0, 0))
