@@ -55,11 +55,11 @@ class Candidate:
         return pause
 
     def withdraw(self) -> None:
-        self._step_down()
         db.disconnect()  # The signal may have cut a statement short.
         with suppress(*db.OUTAGE):
             self._presence.leave()
             self._lease.release()
+        self._step_down()  # Last, because the courier may be waiting for the broker.
 
     def _tick(self) -> float:
         now, reachable_since = self._look()

@@ -34,6 +34,9 @@ UPDATE teei_jobs_lease SET last_seen = clock_timestamp(), expires_at = clock_tim
 WHERE fence = %(fence)s AND node = %(node)s RETURNING 1
 """
 
+# By node alone: the signal to stop may have come between winning the lease and learning its fence.
+RELEASE = "UPDATE teei_jobs_lease SET expires_at = clock_timestamp() WHERE node = %(node)s"
+
 # With no standby to end it, the transaction of a frozen owner ends by the timeout.
 GUARD = """
 SELECT set_config('application_name', %(tag)s, true), set_config('idle_in_transaction_session_timeout', '30s', true)
@@ -66,7 +69,7 @@ class OwnerLease:
             self._renew_at = time.monotonic() + RENEW_EVERY
 
     def release(self) -> None:
-        db.rows(EXTEND, term=timedelta(0), fence=self._fence, **self._who)
+        db.rows(RELEASE, **self._who)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -1,0 +1,44 @@
+"""Run real beats and workers under a seeded series of faults, then check the stored rows. Exits 1 on a violation."""
+
+import argparse
+import random
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.chaos.servers import Servers
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--faults", type=int, default=50, help="how many; one starts every 2 to 3 s (default: 50)")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="repeats a series of faults")
+    parser.add_argument("--pgbouncer", action="store_true", help="go through PgBouncer in transaction mode")
+    parser.add_argument("--without", choices=["fence", "key"], help="remove a guard, so that the suite must fail")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder to leave the logs and the data in")
+    options = parser.parse_args()
+    if options.faults < 1:
+        parser.error("--faults must be at least 1")
+    if options.keep and options.keep.exists():
+        parser.error(f"{options.keep} exists already")
+    return options
+
+
+def main():
+    options = parse()
+    sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Unwind, so that nothing is left running or frozen.
+    print(f"Seed {options.seed}")
+    with ExitStack() as stack:
+        folder = (options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="chaos-")))).absolute()
+        servers = stack.enter_context(Servers(folder, pooled=options.pgbouncer))
+        servers.set_up_django()
+        from tests.chaos.trial import Trial  # It imports models.
+
+        return 1 if Trial(servers, folder, options.without).run(options.faults, options.seed) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,144 @@
+"""What the stored rows must show after any series of faults. Each check yields one sentence for each violation."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from jobs import db
+from jobs.models import Attempt, Cursor, Run
+from tests.chaos import workload
+from tests.club.models import Member
+
+EFFECTS = "SELECT *, pg_xact_commit_timestamp(xmin) AS committed_at FROM chaos_effect"
+
+
+@dataclass
+class Evidence:
+    #: All that was due by then had the time to end.
+    cutoff: datetime
+    cursors: list
+    runs: list
+    attempts: list
+    effects: list
+    members: list
+    #: The runs that an order names, and those whose enqueuer saw a commit or made a rollback.
+    ordered: set
+    accepted: set
+    withdrawn: set
+
+    @classmethod
+    def gather(cls, cutoff, customers):
+        return cls(
+            cutoff,
+            list(Cursor.objects.filter(name__in=workload.schedule())),
+            list(Run.objects.filter(job__startswith=workload.__name__).order_by("slot")),
+            list(Attempt.objects.order_by("started_at")),
+            db.rows(EFFECTS),
+            list(Member.objects.values_list("pk", flat=True)),
+            {row["run"] for row in db.rows("SELECT run FROM chaos_order")},
+            customers.accepted,
+            customers.withdrawn,
+        )
+
+    def attempts_by_run(self):
+        attempts = defaultdict(list)
+        for attempt in self.attempts:
+            attempts[attempt.run_id].append(attempt)
+        return attempts
+
+
+def slots_accounted_for(evidence):
+    """The slots are worked out here, by arithmetic that shares nothing with the owner's."""
+    for cursor in evidence.cursors:
+        anchor, step = datetime.fromisoformat(cursor.timing["anchor"]), timedelta(seconds=cursor.timing["seconds"])
+        due = range((cursor.since - anchor) // step + 1, (evidence.cutoff - anchor) // step + 1)
+        counted = Counter()
+        for run in (run for run in evidence.runs if run.cursor_id == cursor.pk):
+            covered = range((run.slot - anchor) // step, ((run.until or run.slot) - anchor) // step + 1)
+            counted.update(covered)
+            if len(covered) != run.slots or (run.slot - anchor) % step:
+                yield f"{run} claims {run.slots} slots and covers {len(covered)}, or is no slot at all"
+            if run.outcome == "skipped" and (not run.skip or run.job == workload.every.name):
+                yield f"{run} was skipped with no right to be"
+        for number in sorted({*due, *counted}):
+            if counted[number] != 1:
+                yield f"slot {anchor + number * step} of {cursor} is accounted for {counted[number]} times"
+
+
+def no_run_lost(evidence):
+    stored = {run.id for run in evidence.runs}
+    for run_id in (evidence.ordered | evidence.accepted) - (stored & evidence.ordered):
+        yield f"run {run_id} was accepted, and it or its order is missing"
+    for run_id in evidence.withdrawn & stored:
+        yield f"run {run_id} outlived a rollback"
+    for run in evidence.runs:
+        may_end = {"succeeded", "skipped"} if run.cursor_id else {"succeeded"}
+        if run.job == workload.outside_call.name:
+            may_end |= {"uncertain", "failed"}
+        if run.outcome not in may_end and not (run.cursor_id and run.slot > evidence.cutoff):
+            yield f"{run} ({run.id}) is {run.outcome or 'still waiting'}. {run.reason}"
+
+
+def no_effect_doubled(evidence):
+    for label, times in Counter(effect["label"] for effect in evidence.effects).items():
+        # A hand-back keeps the attempt's number, and nothing deduplicates an unkeyed effect.
+        if times > 1 and ", attempt " not in label:
+            yield f"{label!r} took effect {times} times"
+
+
+def no_effect_lost(evidence):
+    labels = {effect["label"] for effect in evidence.effects}
+    for run in evidence.runs:
+        if run.outcome == "succeeded":
+            for label in set(workload.owed(run, evidence.members)) - labels:
+                yield f"{run} succeeded without {label!r}"
+
+
+def no_stale_effect(evidence):
+    attempts, open_runs = evidence.attempts_by_run(), {run.id for run in evidence.runs if not run.outcome}
+    for effect in evidence.effects:
+        own = [attempt for attempt in attempts[effect["run"]] if attempt.number == effect["attempt"]]
+        in_time = any(attempt.started_at <= effect["committed_at"] <= attempt.ended_at for attempt in own)
+        if effect["fenced"] and not in_time and effect["run"] not in open_runs:
+            yield f"{effect['label']!r} committed when attempt {effect['attempt']} did not hold its run"
+
+
+def no_overlap(evidence):
+    attempts = evidence.attempts_by_run()
+    for run_id, own in attempts.items():
+        if most_at_once((attempt.started_at, attempt.ended_at) for attempt in own) > 1:
+            yield f"run {run_id} had two attempts at once"
+    for cursor in (cursor for cursor in evidence.cursors if cursor.job != workload.punctual.name):
+        claimed = [attempts[run.id] for run in evidence.runs if run.cursor_id == cursor.pk and attempts[run.id]]
+        if most_at_once((own[0].started_at, own[-1].ended_at) for own in claimed) > 1:
+            yield f"two runs of {cursor} were under way at once"
+
+
+def no_lane_exceeded(evidence):
+    laned = {run.id for run in evidence.runs if run.job == workload.laned.name}
+    most = most_at_once((each.started_at, each.ended_at) for each in evidence.attempts if each.run_id in laned)
+    if most > workload.SEATS:
+        yield f"{most} attempts ran at once in a lane of {workload.SEATS}"
+
+
+def most_at_once(spans):
+    running = most = 0
+    for _, change in sorted(edge for start, end in spans for edge in ((start, 1), (end, -1))):
+        running += change
+        most = max(most, running)
+    return most
+
+
+CHECKS = (
+    slots_accounted_for,
+    no_run_lost,
+    no_effect_doubled,
+    no_effect_lost,
+    no_stale_effect,
+    no_overlap,
+    no_lane_exceeded,
+)
+
+
+def violations(evidence):
+    return {check.__name__.replace("_", " "): list(check(evidence)) for check in CHECKS}

@@ -1,0 +1,48 @@
+"""Enqueues as a web process would: each run in a transaction with an order, and some rolled back."""
+
+import threading
+from itertools import count
+
+from django.db import transaction
+
+from jobs import db
+from tests.chaos import workload
+
+EVERY = 0.7
+
+
+class Customers(threading.Thread):
+    def __init__(self):
+        super().__init__(daemon=True)
+        self._closed = threading.Event()
+        #: The runs whose commit was confirmed, and those that were rolled back. An outage leaves others in doubt.
+        self.accepted, self.withdrawn = set(), set()
+
+    def close(self):
+        self._closed.set()
+        self.join()
+
+    def run(self):
+        for number in count():
+            if self._closed.wait(EVERY):
+                break
+            try:
+                self._order(number)
+            except db.OUTAGE:
+                db.disconnect()
+        db.disconnect()
+
+    def _order(self, number):
+        regrets = number % 7 == 6
+        with db.atomic():
+            handles = self._enqueue(number)
+            for handle in handles:
+                db.rows("INSERT INTO chaos_order VALUES (%(run)s)", run=handle.id)
+            transaction.set_rollback(regrets)
+        (self.withdrawn if regrets else self.accepted).update(handle.id for handle in handles)
+
+    def _enqueue(self, number):
+        if number % 4 == 0:
+            return [workload.laned.enqueue(fact) for fact in (number, number, number + 1)]
+        other = workload.outside_call if number % 4 == 1 else workload.parent
+        return [workload.unkeyed.enqueue(), other.enqueue()]

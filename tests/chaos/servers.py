@@ -1,0 +1,95 @@
+"""The suite's own PostgreSQL, Redis and, if asked for, PgBouncer."""
+
+import os
+import pickle
+from contextlib import ExitStack
+
+import django
+import psycopg
+from django.core.management import call_command
+
+from teei.stack import programs
+from teei.stack.errors import StackError
+from teei.stack.files import write_private
+from teei.stack.ports import LOOPBACK
+from teei.stack.servers import Postgres, Redis, Server, server_account
+
+
+class PgBouncer(Server):
+    def __init__(self, postgres):
+        super().__init__("PgBouncer", postgres.directory, None)
+        self._postgres = postgres
+
+    @property
+    def url(self):
+        return self._postgres.url.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def _launch(self):
+        if not (program := next(programs.candidates("pgbouncer"), None)):
+            raise StackError("pgbouncer was not found. Install it (`apt install pgbouncer`).")
+        settings = {
+            "listen_addr": LOOPBACK,
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "scram-sha-256",
+            "auth_file": "users.txt",
+            "pool_mode": "transaction",
+            "server_login_retry": 1,  # By default it adds 15 s of its own to every restart of the database.
+            "log_connections": 0,
+            "log_disconnections": 0,
+        }
+        lines = [
+            *("[databases]", f"postgres = host={LOOPBACK} port={self._postgres.port}"),
+            *("[pgbouncer]", *(f"{name} = {value}" for name, value in settings.items())),
+        ]
+        self._home.mkdir(mode=0o700, exist_ok=True)
+        write_private(self._home / "pgbouncer.ini", "\n".join(lines) + "\n")
+        write_private(self._home / "users.txt", f'"teei" "{self._postgres.password}"\n')
+        user = []
+        if account := server_account():
+            user = ["--user", account.pw_name]
+            for path in (self._home, *self._home.iterdir()):
+                os.chown(path, account.pw_uid, account.pw_gid)
+        self._spawn(program, *user, "pgbouncer.ini", cwd=self._home)
+
+    def _answers(self):
+        try:
+            psycopg.connect(self.url, connect_timeout=2).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+
+class Servers(ExitStack):
+    def __init__(self, folder, pooled):
+        super().__init__()
+        self._folder = folder
+        # Killing the server loses nothing without fsync. The audit needs to know when each effect committed.
+        self.postgres = Postgres(folder, options=["fsync=off", "track_commit_timestamp=on"])
+        self.redis = Redis(folder, persist=False)
+        self.pooler = PgBouncer(self.postgres) if pooled else None
+        self.database_url = (self.pooler or self.postgres).url
+
+    def __enter__(self):
+        with ExitStack() as started:
+            for server in filter(None, (self.postgres, self.redis, self.pooler)):
+                started.enter_context(server)
+            self.push(started.pop_all())
+        return self
+
+    def set_up_django(self):
+        """Make this process one of the club's, so that it can enqueue as a web process would."""
+        overrides = self._folder / "settings.pickle"
+        overrides.write_bytes(pickle.dumps({"LOGGING": {"version": 1, "loggers": {"jobs": {"level": "ERROR"}}}}))
+        os.environ.update(
+            DJANGO_SETTINGS_MODULE="tests.club.settings",
+            CLUB_SETTINGS=str(overrides),
+            DATABASE_URL=self.database_url,
+            REDIS_URL=self.redis.url,
+            CELERY_BROKER_URL=self.redis.url,
+        )
+        from tests.club.celery import app
+
+        app.set_default()  # For the other threads.
+        django.setup()
+        call_command("migrate", verbosity=0)

@@ -1,0 +1,8 @@
+from tests.chaos.running import chaos
+
+
+def test_a_short_series_of_faults_breaks_no_promise():
+    code, output = chaos("--faults", "10", "--seed", "27")
+    assert code == 0, output
+    assert "Seed 27: 10 faults" in output
+    assert "worker frozen, to the next attempt" in output

@@ -1,0 +1,145 @@
+"""The jobs under fire. All keep the default lease. They dawdle inside and after their transactions, to be hit there."""
+
+import random
+import time
+
+from jobs import db, job
+from tests.club.models import Latch, Member
+
+# No table here has a unique constraint, so a doubled effect shows.
+TABLES = """
+CREATE TABLE chaos_effect (run uuid, attempt int, label text, fenced boolean);
+CREATE TABLE chaos_order (run uuid);
+CREATE TABLE chaos_owner (name text, since timestamptz);
+CREATE FUNCTION chaos_note_owner() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN INSERT INTO chaos_owner VALUES (NEW.name, NEW.acquired_at); RETURN NULL; END $$;
+CREATE TRIGGER noted AFTER INSERT OR UPDATE OF fence ON teei_jobs_lease
+    FOR EACH ROW EXECUTE FUNCTION chaos_note_owner();
+"""
+MEMBERS = 12
+LANE, SEATS = "pair", 2
+#: Faults come so thickly that three attempts in a row can be lost, and a run that gave up would prove nothing.
+PATIENT = {"attempts": 100, "backoff": 0.2}
+
+
+def dawdle(most=0.3):
+    time.sleep(random.uniform(0, most))
+
+
+def write(run, label, fenced=True):
+    row = {"run": run.id, "attempt": run.attempt, "label": label, "fenced": fenced}
+    db.rows("INSERT INTO chaos_effect VALUES (%(run)s, %(attempt)s, %(label)s, %(fenced)s)", **row)
+    dawdle()
+
+
+def write_once(run, label):
+    run.once(label, write, run, label)
+    dawdle()
+
+
+@job(**PATIENT)
+def latest(run):
+    write_once(run, f"latest {run.slot.timestamp()}")
+
+
+@job(**PATIENT, catch_up="all")
+def every(run):
+    write_once(run, f"every {run.slot.timestamp()}")
+
+
+@job(**PATIENT, catch_up="all", max_late=3, overlap=True)
+def punctual(run):
+    write_once(run, f"punctual {run.slot.timestamp()}")
+
+
+@job(**PATIENT, lane=LANE)
+def laned(run, fact):
+    """Two runs are given each fact, and race for its key."""
+    write_once(run, f"fact {fact}")
+
+
+@job(**PATIENT)
+def unkeyed(run):
+    """Only the fence guards these: each attempt writes its own, and may do so only while it holds the run."""
+    for step in (1, 2):
+        with run.atomic():
+            write(run, f"step {step} of {run.id}, attempt {run.attempt}")
+        dawdle(3)  # Long enough that most faults find a worker busy.
+
+
+@job(**PATIENT)
+def parent(run):
+    run.once(run.id, child.enqueue, str(run.id))
+    dawdle()
+
+
+@job(**PATIENT)
+def child(run, parent_id):
+    """Its key is its own, so that only the parent's key stands between one letter and two."""
+    run.once(run.id, write, run, f"letter from {parent_id}")
+
+
+@job(at_most_once=True, attempts=1)
+def outside_call(run):
+    write(run, f"call {run.id}", fenced=False)
+    dawdle(1)
+
+
+@job(**PATIENT, budget=1.5)
+def sweep(run):
+    members = Member.objects.all()
+    run.sweep(members, lambda member: write(run, f"visit {member.pk} by {run.id}"), concurrency=3)
+    run.sweep(
+        members,
+        lambda batch: [write(run, f"digest {member.pk} of {minute(run.slot)}") for member in batch],
+        name="digest",
+        key=lambda member: (member.pk, minute(run.slot)),
+        batch=3,
+    )
+
+
+def minute(slot):
+    return int(slot.timestamp() // 60)
+
+
+@job(**PATIENT)
+def bait(run):
+    """Holds still between a keyed effect and an unkeyed one, for the fault that is aimed there."""
+    write_once(run, "bait")
+    Latch.wait("bait")
+    with run.atomic():
+        write(run, f"bait, attempt {run.attempt}")
+
+
+@job(**PATIENT)
+def roll_call(run):
+    """Sent at the end to a queue that only one worker consumes."""
+
+
+PERIODS = {latest: 1, every: 3, punctual: 2, sweep: 15}
+
+
+def schedule():
+    return {task.__name__: {"task": task.name, "schedule": seconds} for task, seconds in PERIODS.items()}
+
+
+def owed(run, members):
+    """The labels of the effects that must exist once this run has succeeded."""
+    match run.job.rpartition(".")[2]:
+        case "latest" | "every" | "punctual" as name:
+            return [f"{name} {run.slot.timestamp()}"]
+        case "laned":
+            return [f"fact {run.arguments.strip('[]{},')}"]
+        case "unkeyed":
+            return [f"step {step} of {run.id}, attempt {run.last_attempt}" for step in (1, 2)]
+        case "parent":
+            return [f"letter from {run.id}"]
+        case "outside_call":
+            return [f"call {run.id}"]
+        case "sweep":
+            return [f"visit {pk} by {run.id}" for pk in members] + [
+                f"digest {pk} of {minute(run.slot)}" for pk in members
+            ]
+        case "bait":
+            return ["bait", f"bait, attempt {run.last_attempt}"]
+    return []
