@@ -1,0 +1,107 @@
+"""Whether work that should have started has, and if not, what holds it up."""
+
+from datetime import datetime, timedelta
+
+from health.causes import Cause, Severity, State
+from health.facts import Snapshot, Subject
+from health.judging.findings import Finding, Obstacle
+from health.judging.machinery import Machinery
+from health.wording import count, when
+
+#: One slot skipped by max_late is what its author asked for. This many in a row is a job that does not run.
+MOST_DROPPED = 3
+LONG_RUN = timedelta(hours=1)
+#: Whatever the grace, the owner needs a moment for each slot.
+OWNER_DELAY = timedelta(seconds=5)
+
+
+def lateness(subject: Subject, machinery: Machinery) -> Finding | None:
+    now, work = machinery.snapshot.now, subject.work
+    cutoff = now - timedelta(seconds=subject.policy.grace)
+    owed = None if subject.since and subject.since >= cutoff else _owed(subject)
+    if not owed or owed >= cutoff:
+        return _foreseen(subject, machinery)
+    if work.blocking:
+        return _behind_a_long_run(subject, now)
+
+    obstacle = machinery.no_owner or machinery.broker_down or machinery.lack_of_takers(subject)
+    obstacle = obstacle or _owner_behind(subject, machinery.snapshot, cutoff)
+    if obstacle:
+        return _overdue(subject, owed, obstacle)
+    if not work.waiting or (subject.dropped and work.oldest_due and work.oldest_due >= cutoff):
+        return _dropped(subject, machinery)
+    if work.running or (subject.marker.last_completed or cutoff) > cutoff:
+        return _backlog(subject, owed, machinery)
+    return _overdue(subject, owed, machinery.congestion(subject))
+
+
+def _owed(subject: Subject) -> datetime | None:
+    """The oldest slot, or enqueued run, that nothing has answered. Skips and manual runs answer nothing."""
+    dropped = subject.dropped.first if subject.dropped and not subject.work.started_at else None
+    return min(filter(None, (subject.work.oldest_due, subject.next_due, dropped)), default=None)
+
+
+def _overdue(subject: Subject, owed: datetime, obstacle: Obstacle) -> Finding:
+    if subject.periodic:
+        clause = (
+            f"it {'has been overdue' if has_run(subject) else 'has never run, and has been due'} since {when(owed)}"
+        )
+    else:
+        clause = f"it has {count(subject.work.waiting, 'run')} waiting since {when(owed)}"
+    state = State.OVERDUE if has_run(subject) else State.UNKNOWN
+    return Finding(state, Severity.CRITICAL, obstacle.cause, f"{clause}: {obstacle.clause}", obstacle)
+
+
+def _foreseen(subject: Subject, machinery: Machinery) -> Finding | None:
+    """A worker may yet come before the slot does, so this is shown and not alerted."""
+    expected = subject.next_due or subject.polled or subject.work.waiting or subject.work.next_due
+    if not expected or not (obstacle := machinery.lack_of_takers(subject)):
+        return None
+    state = State.HEALTHY if has_run(subject) else State.UNKNOWN
+    clause = f"its next run cannot start: {obstacle.clause}"
+    return Finding(state, Severity.WARNING, obstacle.cause, clause, obstacle, quiet=True)
+
+
+def _behind_a_long_run(subject: Subject, now: datetime) -> Finding | None:
+    """A time limit will end the run that the slot waits for. Without one, nothing will."""
+    since = subject.work.unbounded_since
+    if not since or since > now - LONG_RUN:
+        return None
+    clause = f"its next slot waits for a run that started at {when(since)} and has no time limit"
+    return Finding(State.OVERDUE, Severity.WARNING, Cause.LONG_RUN, clause)
+
+
+def _owner_behind(subject: Subject, snapshot: Snapshot, cutoff: datetime) -> Obstacle | None:
+    if subject.work.waiting or not subject.next_due or subject.next_due >= min(cutoff, snapshot.now - OWNER_DELAY):
+        return None
+    clause = f"the owner, {snapshot.lease and snapshot.lease.name}, is alive but is not turning slots into runs"
+    return Obstacle(Cause.OWNER_BEHIND, clause, "owner", "Beat")
+
+
+def _dropped(subject: Subject, machinery: Machinery) -> Finding | None:
+    dropped = subject.dropped
+    if not dropped or dropped.slots < MOST_DROPPED:
+        return None
+    state = State.OVERDUE if has_run(subject) else State.UNKNOWN
+    clause = f"every slot since {when(dropped.first)} was skipped, because no worker claimed it in time"
+    if dropped.last < machinery.staffed_since:
+        # Beat or the workers were away then, which was an incident of its own. They have yet to meet a slot.
+        return Finding(state, Severity.WARNING, Cause.ALWAYS_LATE, clause, quiet=True)
+    if (obstacle := machinery.congestion(subject)).cause == Cause.LANE_FULL:
+        return Finding(state, Severity.CRITICAL, obstacle.cause, f"{clause}: {obstacle.clause}", obstacle)
+    return Finding(state, Severity.CRITICAL, Cause.ALWAYS_LATE, clause)
+
+
+def _backlog(subject: Subject, owed: datetime, machinery: Machinery) -> Finding | None:
+    """Its runs do start, but not as fast as they come."""
+    waiting = subject.work.waiting
+    if subject.periodic and waiting == 1:  # The slot that waited for a long run.
+        return None
+    clause = f"it has a backlog of {count(waiting, 'run')}, the oldest waiting since {when(owed)}"
+    if (obstacle := machinery.congestion(subject)).cause == Cause.LANE_FULL:
+        return Finding(State.DEGRADED, Severity.WARNING, obstacle.cause, f"{clause}: {obstacle.clause}", obstacle)
+    return Finding(State.DEGRADED, Severity.WARNING, Cause.BACKLOG, clause)
+
+
+def has_run(subject: Subject) -> bool:
+    return bool(subject.marker.last_run or subject.work.started_at)

@@ -1,0 +1,17 @@
+"""This process's pinned table. Reading a thousand entries takes longer than all the queries, so it is kept."""
+
+from celery import current_app
+
+from jobs.owner import entries
+
+_last: tuple[dict[str, object], entries.Table] | None = None
+
+
+def table() -> entries.Table:
+    global _last
+    app = current_app._get_current_object()
+    app.finalize(auto=True)
+    schedule = dict(app.conf.beat_schedule or {})
+    if _last is None or _last[0] != schedule:
+        _last = schedule, entries.read(app)
+    return _last[1]

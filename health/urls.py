@@ -1,0 +1,11 @@
+"""Include these with `path("health/", include("health.urls"))`."""
+
+from django.urls import path
+
+from health import views
+
+app_name = "health"
+urlpatterns = [
+    path("jobs/", views.jobs, name="jobs"),
+    path("metrics/", views.metrics, name="metrics"),
+]

@@ -1,0 +1,150 @@
+"""One verdict for each subject, and one problem for each cause that they share. Pure: the snapshot has the time."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from health.causes import RANKS, Cause, Severity, State
+from health.facts import Snapshot, Subject
+from health.judging.findings import Finding, Obstacle
+from health.judging.lateness import lateness
+from health.judging.machinery import Machinery
+from health.judging.outcomes import all_well, troubles
+from health.judging.standing import standing
+from health.wording import sentence
+
+LAST = ("last_run", "last_completed", "last_success", "last_degraded")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What one incident is about."""
+
+    key: str
+    name: str
+    cause: Cause
+    severity: Severity
+    reason: str
+    #: The names of the subjects whose verdict it is.
+    affected: tuple[str, ...] = ()
+    #: It opens no incident, but keeps one open.
+    quiet: bool = False
+
+    @property
+    def advice(self) -> str:
+        return self.cause.advice
+
+
+class Verdict(NamedTuple):
+    subject: Subject
+    state: State
+    severity: Severity
+    cause: Cause
+    reason: str
+    next_due: datetime | None
+    incident_key: str
+    quiet: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.subject.name
+
+    @property
+    def advice(self) -> str:
+        return self.cause.advice
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "state": self.state.value,
+            "severity": self.severity.value,
+            "reason": self.reason,
+            **{mark: _iso(getattr(self.subject.marker, mark)) for mark in LAST},
+            "next_due": _iso(self.next_due),
+        }
+
+
+@dataclass(frozen=True)
+class Assessment:
+    #: None if the database could not be read.
+    snapshot: Snapshot | None
+    #: Both worst first.
+    problems: list[Problem]
+    verdicts: list[Verdict] = field(default_factory=list)
+
+    @property
+    def severity(self) -> Severity:
+        worst = [problem.severity for problem in self.problems[:1]] + [each.severity for each in self.verdicts[:1]]
+        return max(worst, key=RANKS.__getitem__, default=Severity.OK)
+
+    def verdict(self, key: str) -> Verdict | None:
+        return next((verdict for verdict in self.verdicts if verdict.subject.key == key), None)
+
+    def concerns(self) -> list[Problem]:
+        """The shared problems, and one for each subject that has a trouble of its own."""
+        return self.problems + [
+            Problem(v.incident_key, v.name, v.cause, v.severity, v.reason, (v.name,), v.quiet)
+            for v in self.verdicts
+            if v.severity != Severity.OK and v.incident_key == v.subject.key
+        ]
+
+    def as_dict(self) -> dict[str, Any]:
+        lease = self.snapshot.lease if self.snapshot else None
+        return {
+            "severity": self.severity.value,
+            "owner": {"name": lease.name, "last_seen": _iso(lease.last_seen)} if lease else None,
+            "problems": [{"name": p.name, "severity": p.severity.value, "reason": p.reason} for p in self.problems],
+            "jobs": [verdict.as_dict() for verdict in self.verdicts],
+        }
+
+
+def assess(snapshot: Snapshot) -> Assessment:
+    machinery = Machinery(snapshot)
+    problems = {fault.key: _problem(fault, severity) for fault, severity in machinery.faults()}
+    affected: dict[str, list[str]] = {}
+    verdicts = []
+    for subject in snapshot.subjects:
+        found, key = _judge(subject, machinery), subject.key
+        if (obstacle := found.obstacle) and obstacle.key:
+            key = obstacle.key
+            affected.setdefault(key, []).append(subject.name)
+            if key not in problems or _weight(found) > _weight(problems[key]):
+                problems[key] = _problem(obstacle, found.severity, found.quiet)
+        reason, due = sentence(found.clause), _next_due(subject, found)
+        verdicts.append(Verdict(subject, found.state, found.severity, found.cause, reason, due, key, found.quiet))
+    shared = [replace(problem, affected=tuple(sorted(affected.get(key, ())))) for key, problem in problems.items()]
+    return Assessment(
+        snapshot,
+        sorted(shared, key=lambda problem: -RANKS[problem.severity]),
+        sorted(verdicts, key=lambda verdict: (-RANKS[verdict.severity], verdict.name)),
+    )
+
+
+def _judge(subject: Subject, machinery: Machinery) -> Finding:
+    if found := standing(subject, machinery):
+        return found
+    findings = filter(None, (lateness(subject, machinery), *troubles(subject, machinery.snapshot.now)))
+    return max(findings, key=_weight, default=None) or all_well(subject)
+
+
+def _weight(found: Finding | Problem) -> tuple[int, bool]:
+    return RANKS[found.severity], not found.quiet
+
+
+def _problem(obstacle: Obstacle, severity: Severity, quiet: bool = False) -> Problem:
+    cause = Cause.NO_WORKER if obstacle.key == "workers" else obstacle.cause
+    reason = sentence(obstacle.summary or obstacle.clause)
+    return Problem(obstacle.key, obstacle.name, cause, severity, reason, quiet=quiet)
+
+
+def _next_due(subject: Subject, found: Finding) -> datetime | None:
+    if found.state == State.DISARMED:
+        return None
+    if pause := subject.pause:
+        table = subject.timetable if subject.next_due else None
+        return table.after(pause.until) if table and pause.until else None
+    return subject.next_due if subject.periodic else subject.work.next_due
+
+
+def _iso(instant: datetime | None) -> str | None:
+    return instant.isoformat() if instant else None

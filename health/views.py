@@ -1,0 +1,54 @@
+from collections.abc import Callable
+from functools import wraps
+
+from django.conf import settings
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils.crypto import constant_time_compare
+from django.views.decorators.cache import never_cache
+from django.views.decorators.debug import sensitive_variables
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from health import conf
+from health.causes import Severity
+from health.checkup import checkup
+from health.metrics import Metrics
+
+View = Callable[[HttpRequest], HttpResponse]
+
+
+def for_monitors(view: View) -> View:
+    """The token is the only way in, and needs no database: these views must answer while it is down."""
+
+    @wraps(view)
+    def guarded(request: HttpRequest) -> HttpResponse:
+        if _bears_token(request):
+            return view(request)
+        error = "Send this deployment's HEALTH_TOKEN as 'Authorization: Bearer <token>'. While unset, it opens nothing."
+        return JsonResponse({"error": error}, status=401, headers={"WWW-Authenticate": "Bearer"})
+
+    guarded.login_required = False  # type: ignore[attr-defined]  # For Django's LoginRequiredMiddleware.
+    for alias in settings.DATABASES:
+        transaction.non_atomic_requests(alias)(guarded)
+    return never_cache(require_safe(guarded))
+
+
+@sensitive_variables()
+def _bears_token(request: HttpRequest) -> bool:
+    scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
+    return bool(conf.token()) and scheme.lower() == "bearer" and constant_time_compare(token.strip(), conf.token())
+
+
+@for_monitors
+def jobs(request: HttpRequest) -> HttpResponse:
+    assessment = checkup()
+    response = JsonResponse(assessment.as_dict(), status=503 if assessment.severity == Severity.CRITICAL else 200)
+    # Else Django logs each 503 as an error, and mails the ADMINS once for every probe.
+    response._has_been_logged = True  # type: ignore[attr-defined]
+    return response
+
+
+@for_monitors
+def metrics(request: HttpRequest) -> HttpResponse:
+    return HttpResponse(generate_latest(Metrics(checkup())), content_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,0 +1,28 @@
+"""Pieces of sentences."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+
+def when(instant: datetime | None) -> str:
+    return f"{instant.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC".replace(":00 UTC", " UTC") if instant else "never"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    *first, last = map(repr, names)
+    if len(first) >= most:
+        first, last = first[:most], f"{len(first) + 1 - most:,} more"
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def one_line(text: str) -> str:
+    """A name or an error is text: it may not break a line, move the cursor or colour the terminal."""
+    return text if text.isprintable() else " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def sentence(clause: str) -> str:
+    return one_line(f"{clause[0].upper()}{clause[1:].rstrip().removesuffix('.')}.")
