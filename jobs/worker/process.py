@@ -4,8 +4,11 @@ import mmap
 import os
 import signal
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from billiard import current_process
 
 # Shared across fork, so that the children of a worker see what only their parent is told.
 _stopping = mmap.mmap(-1, 1)
@@ -33,3 +36,24 @@ def killed_after(seconds: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Put SIGTERM off until the block ends. In the middle of a claim or an outcome, it would cost the attempt."""
+    if threading.current_thread() is not threading.main_thread() or not _is_pool_child():
+        yield
+        return
+    postponed = []
+    previous = signal.signal(signal.SIGTERM, lambda *_: postponed.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        if postponed:
+            signal.raise_signal(signal.SIGTERM)
+
+
+def _is_pool_child() -> bool:
+    """To a worker's main process SIGTERM means "finish first". Only its children exit on the spot."""
+    return current_process().name != "MainProcess"

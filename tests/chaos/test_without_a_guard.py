@@ -3,13 +3,8 @@
 from tests.chaos.running import chaos
 
 
-def test_without_the_fence_a_thawed_worker_commits():
-    code, output = chaos("--faults", "1", "--without", "fence")
+def test_the_suite_fails_for_want_of_the_fence_and_for_want_of_the_keys_constraint():
+    code, output = chaos("--faults", "1", "--without", "fence", "key")
     assert code == 1, output
     assert "'bait, attempt 1' committed when attempt 1 did not hold its run" in output
-
-
-def test_without_the_keys_constraint_a_retry_repeats_an_effect():
-    code, output = chaos("--faults", "1", "--without", "key")
-    assert code == 1, output
     assert "'bait' took effect 2 times" in output

@@ -47,9 +47,12 @@ class Trial:
     def _prepare(self):
         db.rows(workload.TABLES)
         Member.objects.bulk_create(Member() for _ in range(workload.MEMBERS))
-        imports = [workload.__name__, *["tests.faults.unfenced"] * (self._without == "fence")]
-        self._cluster.settings.update(CELERY_BEAT_SCHEDULE=workload.schedule(), CELERY_IMPORTS=imports)
-        if self._without == "key":
+        self._cluster.settings.update(
+            CELERY_BEAT_SCHEDULE=workload.schedule(),
+            CELERY_IMPORTS=[workload.__name__, "tests.faults.unguarded"],
+            WITHOUT={"fence"}.intersection(self._without),
+        )
+        if "key" in self._without:
             db.rows("ALTER TABLE teei_jobs_key DROP CONSTRAINT teei_jobs_key_pkey")
 
     def _strike_the_bait(self):

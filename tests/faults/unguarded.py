@@ -1,0 +1,17 @@
+"""Negative controls. A beat or a worker that imports this goes without the guards named in its `WITHOUT` setting."""
+
+from contextlib import nullcontext
+from unittest import mock
+
+from django.conf import settings
+
+REMOVALS = {
+    "fence": ("jobs.fence.HELD", "WITH held AS (SELECT)"),
+    "heartbeat": ("jobs.worker.heartbeat.Heartbeat.keeping", lambda *_: nullcontext()),
+    "timer": ("jobs.worker.process.killed_after", lambda _: nullcontext()),
+    "postponing": ("jobs.worker.process.undisturbed", nullcontext),
+    "cleaning": ("jobs.worker.session.Session.clean", lambda _: None),
+}
+
+for guard in getattr(settings, "WITHOUT", ()):
+    mock.patch(*REMOVALS[guard]).start()
