@@ -8,7 +8,9 @@ import base64
 import functools
 import ipaddress
 import json
+import re
 import socket
+import ssl
 import threading
 import urllib.request
 import zlib
@@ -20,9 +22,11 @@ from typing import Any
 
 import httpx
 
+HOST = re.compile(rb"[\w.:-]+")  # httpx would percent-encode anything else, and look that up.
 NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 tls_context = functools.cache(httpx.create_ssl_context)
+loading_tls = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ def fetch(
 def parse_url(url: str) -> httpx.URL:
     with suppress(httpx.InvalidURL, ValueError):
         parsed = httpx.URL(url.strip())
-        if parsed.scheme in ("http", "https") and parsed.host and 0 < (parsed.port or 1) < 65536:
+        if parsed.scheme in ("http", "https") and HOST.fullmatch(parsed.raw_host) and 0 < (parsed.port or 1) < 65536:
             return parsed
     raise ValueError("The URL is not valid: write it as https://host/path. It is not shown, as it may hold a secret.")
 
@@ -143,11 +147,18 @@ class Exchange:
     def call(self, proxy: str | None = None, connect_within: float | None = None) -> Reply:
         timeouts = httpx.Timeout(self.timeout, connect=connect_within or self.timeout)
         self.request.extensions.update(timeout=timeouts.as_dict(), trace=self.hold_line)
-        transport = httpx.HTTPTransport(verify=tls_context(), proxy=proxy)
+        transport = httpx.HTTPTransport(verify=self.trust(), proxy=proxy)
         with transport, closing(transport.handle_request(self.request)) as response:
             body = self.read(response) if self.max_bytes else b""
         truncated = len(body) > self.max_bytes or not self.max_bytes
         return Reply(self.host, response.status_code, response.headers, body[: self.max_bytes], truncated)
+
+    def trust(self) -> ssl.SSLContext:
+        """Loading the certificates is slow, so it is done once however many calls start together, and only for TLS."""
+        if self.request.url.scheme == "http":
+            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        with loading_tls:
+            return tls_context()
 
     def read(self, response: httpx.Response) -> bytes:
         """Read one byte past the cap at most. httpx's own decoders would inflate a chunk to any size."""

@@ -72,12 +72,12 @@ class RoundAdmin(Evidence):
 
 @admin.register(Snapshot)
 class SnapshotAdmin(Evidence):
-    list_display = ["server", "probed_at", "state", "milliseconds", "detail", "genuine"]
+    list_display = ["server", "probed_at", "state", "genuine", "detail"]
     readonly_fields = ["genuine"]
     list_filter = ["state"]
     search_fields = ["server__name"]
     ordering = ["-probed_at"]
 
-    @admin.display(boolean=True, description="signature matches")
+    @admin.display(boolean=True, description="genuine")
     def genuine(self, snapshot: Snapshot) -> bool:
         return snapshot.is_genuine()

@@ -40,7 +40,10 @@ class Server(models.Model):
     @property
     def host(self) -> str:
         """All of the URL that is shown or copied, since the rest may hold a secret."""
-        return urlsplit(self.url).hostname or ""
+        try:
+            return urlsplit(self.url).hostname or ""
+        except ValueError:  # An import or a script can store what the admin's form would refuse.
+            return ""
 
     def due_after(self, moment: datetime) -> datetime:
         """Whole periods on from the last due time, so that lateness neither drifts nor piles up."""

@@ -12,10 +12,9 @@ MOST_BYTES = 256 * 1024
 
 def probe(server: Server, round: Round, timeout: float) -> Snapshot:
     """Look at the server, and return an unsaved snapshot. It makes no query, so it needs no connection of its own."""
-    snapshot = Snapshot(server=server, round=round, due_at=server.due_at, probed_at=timezone.now())
+    snapshot = Snapshot(server=server, round=round, due_at=server.due_at, host=server.host, probed_at=timezone.now())
     began = time.monotonic()
     try:
-        snapshot.host = server.host
         public_only = not settings.PROBES_ALLOW_PRIVATE
         reply = fetch("GET", server.url, timeout=timeout, max_bytes=MOST_BYTES, public_only=public_only)
     except PermissionError as error:

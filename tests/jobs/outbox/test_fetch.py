@@ -147,8 +147,21 @@ def test_the_url_is_not_logged(web, caplog):
     assert "hunter2" not in f"{caplog.text} {reply} {reply!r}"
 
 
-@pytest.mark.parametrize("url", ["", "hunter2", "ftp://127.0.0.1/hunter2", "http:///hunter2", "http://[::1]:hunter2"])
-def test_a_bad_url_is_refused_without_being_shown(url):
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        "hunter2",
+        "http://[hunter2",
+        "http://hunter2 .test",
+        "ftp://127.0.0.1/hunter2",
+        "http:///hunter2",
+        "http://[::1]:hunter2",
+    ],
+)
+def test_a_bad_url_is_refused_without_being_shown(url, monkeypatch):
+    monkeypatch.delattr(socket, "getaddrinfo")
+
     with pytest.raises(ValueError, match="write it as https://host/path") as caught:
         fetch("GET", url, timeout=5)
 

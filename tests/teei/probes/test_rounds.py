@@ -83,13 +83,14 @@ def test_a_name_with_a_private_address_is_probed_only_if_the_setting_allows(
     assert "hunter2" not in str(list(Snapshot.objects.values()))
 
 
-def test_a_bad_url_degrades_the_round_and_stops_no_other_probe(worker, add_servers):
+def test_a_bad_url_degrades_the_round_and_stops_no_other_probe(worker, add_servers, admin_client):
     add_servers(1, url="http://[broken")
     add_servers(1)
     handle = run_round(worker)
 
     assert handle.result == {"up": 1, "refused": 1}
     assert "1 of 2 servers were not probed" in last_reason(handle)
+    assert b">Not probed<" in admin_client.get("/admin/probes/server/").content
 
 
 def test_after_a_whole_round_its_follow_up_probes_nothing_and_ends(worker, web, add_servers):
@@ -110,3 +111,11 @@ def test_the_demo_has_servers_only_where_there_are_stand_ins(db, settings):
     for settings.STAND_INS_URL in ("http://127.0.0.1:1", "http://127.0.0.1:2"):
         demo.populate()
     assert [server.url.startswith("http://127.0.0.1:2/probes/") for server in Server.objects.all()] == [True] * 5
+
+
+def test_the_demo_servers_answer_as_their_names_say(worker, stand_ins, settings):
+    settings.STAND_INS_URL, settings.PROBES_ALLOW_PRIVATE = stand_ins.url, True
+    demo.populate()
+
+    assert run_round(worker).result == {"up": 4, "down": 1}
+    assert "broken" in Snapshot.objects.get(state="down").server.name
