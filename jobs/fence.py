@@ -8,7 +8,7 @@ from typing import Any
 from django.db.transaction import TransactionManagementError
 from psycopg.pq import TransactionStatus
 
-from jobs import db, keys
+from jobs import db, keys, prepared
 from jobs.errors import Fenced
 from jobs.ledger.hold import Hold
 
@@ -69,7 +69,7 @@ def entered(hold: Hold, sql: str, /, **params: Any) -> Iterator[dict[str, Any]]:
 
 def statement(hold: Hold, sql: str, /, **params: Any) -> dict[str, Any]:
     """Run `sql`, which goes on from `HELD` and selects one row from `held`. Alone, it is a fenced transaction."""
-    rows = db.rows(
+    rows = prepared.rows(
         HELD + sql, run=hold.run_id, fence=hold.fence, tag=hold.tag, gated=not hold.borrowed, job=hold.job, **params
     )
     if not rows:

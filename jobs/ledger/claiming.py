@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.db import IntegrityError
 
-from jobs import conf, db
+from jobs import conf, db, prepared
 from jobs.ledger.hold import Hold
 from jobs.policy import Policy
 
@@ -90,7 +90,7 @@ def claim_inline(run_id: UUID, policy: Policy, *, worker: str) -> Hold | None:
 
 
 def _claim(sql: str, run_id: UUID, policy: Policy, worker: str, task_id: str, retries: int) -> Hold | None:
-    claimed = db.rows(
+    claimed = prepared.rows(
         sql,
         run=run_id,
         job=policy.name,

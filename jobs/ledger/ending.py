@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jobs import db, signals
+from jobs import prepared, signals
 from jobs.ledger.hold import Hold
 from jobs.models import Attempt, Ended, Outcome
 from jobs.models.sweeps import Sweep
@@ -34,7 +34,7 @@ MARK = """, marked AS (
     SELECT %(subject)s, %(outcome)s, %(reason)s, slot, started_at, CASE WHEN %(completed)s THEN now END,
         CASE WHEN %(outcome)s = 'succeeded' THEN now END, CASE WHEN %(outcome)s = 'succeeded' THEN slot END,
         CASE WHEN %(outcome)s = 'degraded' THEN now END, CASE WHEN %(outcome)s = 'degraded' THEN now END,
-        %(bad)s::int, CASE WHEN %(bad)s THEN now END, CASE WHEN %(outcome)s = 'undispatched' THEN now END
+        %(bad)s::boolean::int, CASE WHEN %(bad)s THEN now END, CASE WHEN %(outcome)s = 'undispatched' THEN now END
     FROM t, statement_timestamp() AS now
     WHERE NOT EXISTS (
         SELECT FROM teei_jobs_marker
@@ -161,7 +161,7 @@ def _release(hold: Hold, ending: Ending, attempt: int, strikes: int, **changes: 
 
 
 def _store(sql: str, hold: Hold, ending: Ending, outcome: Outcome | None, **params: Any) -> bool:
-    stored = db.rows(
+    stored = prepared.rows(
         sql,
         run=hold.run_id,
         fence=hold.fence,
