@@ -8,10 +8,11 @@ from celery import current_app
 from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from kombu.utils.json import loads
 
-from jobs import conf, db, registry
+from jobs import conf, db, registry, retention
 from jobs.enqueuing import check_signature
 from jobs.owner import entries
 from jobs.policy import READERS
@@ -33,7 +34,7 @@ SHAPES: dict[str, tuple[Any, str]] = {
 @checks.register("jobs")
 def check_configuration(**_: Any) -> list[CheckMessage]:
     # The later checks read the settings, so they wait until those make sense.
-    return list(_settings()) or [*_database(), *_celery(), *_tasks(), *_entries()]
+    return list(_settings()) or [*_database(), *_celery(), *_tasks(), *_entries(), *_retention()]
 
 
 @checks.register("jobs", deploy=True)
@@ -117,6 +118,17 @@ def _entries() -> Iterator[CheckMessage]:
         yield Warning(f"It cannot be scheduled. {problem}", obj=f"CELERY_BEAT_SCHEDULE[{name!r}]", id="teei.W005")
     for name, loss in table.losses:
         yield Warning(loss, obj=f"CELERY_BEAT_SCHEDULE[{name!r}]", id="teei.W006")
+
+
+def _retention() -> Iterator[CheckMessage]:
+    try:
+        retention.history_age()
+        named = retention.key_ages().keys() - {"*"}
+    except ImproperlyConfigured as error:
+        yield Error(str(error), id="teei.E011")
+        return
+    for name in sorted(named - current_app.tasks.keys()):
+        yield Warning(f"JOBS_KEY_DAYS names {name!r}, which is no job.{suggest(name, registry.jobs())}", id="teei.W010")
 
 
 def _scheduled_calls() -> Iterator[CheckMessage]:

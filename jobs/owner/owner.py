@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from jobs import db
+from jobs import db, retention
 from jobs.ledger import reaping, skipping
 from jobs.owner import cursors, firing, pins
 from jobs.owner.entries import Table
@@ -14,6 +14,7 @@ from jobs.owner.polling import Pollers
 PASS_EVERY = 0.5
 #: An edit made with save() is seen by the next pass; one made with QuerySet.update(), by then or when the task is due.
 SCAN_EVERY = timedelta(seconds=5)
+PRUNE_EVERY = 3600
 #: Rows handled in one transaction, which has to stay far shorter than the lease.
 CHUNK = 250
 
@@ -35,6 +36,7 @@ class Owner:
         self._edited_at: datetime | None = None
         self._scanned_at: datetime | None = None
         self._pinned = False
+        self._prune_at = time.monotonic() + PRUNE_EVERY / 60  # Soon, for a beat that is restarted every hour.
 
     def make_pass(self, now: datetime, reachable_since: datetime) -> float:
         """Returns the seconds until the next pass should start."""
@@ -56,6 +58,10 @@ class Owner:
             with self._lease.transaction():
                 self._pollers.deliver(now)
             self._ring()
+        if time.monotonic() >= self._prune_at:
+            self._prune_at = time.monotonic() + PRUNE_EVERY  # First, so that a failure here costs one pass an hour.
+            with self._lease.transaction():
+                retention.enqueue_if_due()
         until_due = (wake_at - now).total_seconds() if wake_at else PASS_EVERY
         return max(0, min(until_due, PASS_EVERY) - (time.monotonic() - began))
 

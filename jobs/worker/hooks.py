@@ -47,7 +47,8 @@ def _hook(task: Task) -> bool:
     original = kind.before_start
 
     def before_start(self: Task, task_id: str, args: Any, kwargs: Any) -> None:
-        intake.before(self)
+        with process.undisturbed():
+            intake.before(self)
         original(self, task_id, args, kwargs)
 
     kind.before_start, kind.teei_hooked = before_start, True
@@ -62,7 +63,8 @@ def _hook(task: Task) -> bool:
 # Connected before Celery's own receiver, which closes the database connections.
 @signals.task_postrun.connect
 def conclude(task: Task, state: str | None, retval: Any, **_: Any) -> None:
-    intake.after(task, state, retval)
+    with process.undisturbed():
+        intake.after(task, state, retval)
 
 
 @signals.before_task_publish.connect

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from billiard import common as billiard
+from billiard.common import terminate_handler_fired
 from celery import Task, states
 from celery.exceptions import Ignore
 from django.utils import timezone
@@ -112,7 +112,7 @@ class Intake:
         repeatable = not execution.policy.plain or execution.hold.lost_attempts > 1
         if execution.policy.plain and out_of_time:
             return Ending(Ended.TIMED_OUT, "Cut off at its time limit.")
-        if billiard._should_have_exited[0] and repeatable:
+        if terminate_handler_fired() and repeatable:
             return Ending(Ended.INTERRUPTED, "Its worker was told to stop.")
         return execution.cut_off()
 

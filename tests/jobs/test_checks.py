@@ -97,6 +97,8 @@ def test_a_job_with_a_bad_option_does_not_run(declare, db):
         ("JOBS_DATABASE", "nowhere", "an alias in DATABASES"),
         ("JOBS_TASKS", {"a.b": {"overlapp": False}}, "Did you mean 'overlap'?"),
         ("JOBS_DEPLOYMENT", "preview-12", "A preview is armed"),
+        ("JOBS_HISTORY_DAYS", 0, "JOBS_HISTORY_DAYS"),
+        ("JOBS_KEY_DAYS", {"tests.club.tasks.keyd": 90}, "Did you mean 'tests.club.tasks.keyed'?"),
         ("USE_TZ", False, "USE_TZ must be True"),
         ("CELERY_TASK_PROTOCOL", 1, "task_protocol must be 2"),
         ("CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS", True, "stops healthy runs"),

@@ -2,6 +2,7 @@
 
 import random
 from datetime import timedelta
+from uuid import UUID
 
 import pytest
 from celery.schedules import crontab
@@ -146,3 +147,16 @@ def test_every_slot_is_a_run_or_in_exactly_one_gap(seed):
     assert sum(span.count for span, _ in decision.gaps) == len(skipped)
     assert not any(w.since < slot <= w.until for slot in decision.runs for w in windows)
     assert len(decision.runs) <= (1 if room is None else room)
+
+
+def test_the_owner_has_old_history_pruned(worker, monkeypatch):
+    old = db.now() - timedelta(days=31)
+    ancient = UUID(int=int(old.timestamp() * 1000) << 80)
+    Run.objects.create(
+        id=ancient, job="gone", origin="enqueue", slot=old, created_at=old, ended_at=old, outcome="succeeded"
+    )
+    beat = SimulatedBeat()
+    monkeypatch.setattr(beat.owner, "_prune_at", 0)
+    beat.tick()
+    worker.drain()
+    assert list(Run.objects.values_list("job", "outcome")) == [("jobs.retention.prune", "succeeded")]
