@@ -1,5 +1,3 @@
-from importlib.util import find_spec
-
 from django.contrib import admin
 from django.urls import include, path
 
@@ -11,7 +9,6 @@ admin.site.site_header = admin.site.site_title = "teei"
 urlpatterns = [
     path("", home, name="home"),
     path("admin/", admin.site.urls),
+    path("health/", include("health.urls")),
     path("join/<token>/", join, name="join"),
 ]
-if find_spec("health.urls"):
-    urlpatterns.append(path("health/", include("health.urls")))

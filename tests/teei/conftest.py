@@ -6,6 +6,11 @@ from django.core import mail
 from teei.services.stand_ins.server import StandIns
 
 
+@pytest.fixture(autouse=True)
+def site_url(settings):
+    settings.SITE_URL = "http://localhost"
+
+
 @pytest.fixture
 def stand_ins(settings):
     with StandIns() as server:

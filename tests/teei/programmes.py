@@ -31,7 +31,7 @@ def booking(starts_in, tutor=None, learner=None, **fields):
     return opening.book(learner or person(Learner), **fields)
 
 
-def request(answer_in=-1, **fields):
+def unanswered(answer_in=-1, **fields):
     return booking(DAY, status=Status.REQUESTED, answer_by=minutes(answer_in), **fields)
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from jobs import GiveUp
 from teei.common.meetings import Status
 from teei.mentorship import tasks as mentorship
 from teei.tutoring import tasks as tutoring
@@ -50,3 +51,13 @@ def test_names_stay_text_and_times_are_the_readers_own(delivered):
     [message] = delivered()
     assert message.subject.endswith("with O'Neill <&> Bcc: x@example.test on Wednesday 1 July, 15:00 EEST")
     assert message.recipients() == [lesson.learner.email]
+
+
+def test_a_reminder_waits_until_its_link_can_work(settings, delivered):
+    lesson, settings.SITE_URL = booking(30), ""
+    with pytest.raises(GiveUp, match="SITE_URL is not set"):
+        tutoring.send_reminders()
+    settings.SITE_URL = "https://example.test"
+    tutoring.send_reminders()
+    bodies = {message.to[0]: message.body for message in delivered()}
+    assert f"https://example.test/join/tutoring.Booking:{lesson.pk}:guest:" in bodies[lesson.learner.email]

@@ -7,7 +7,7 @@ from teei.services.video import Video
 from teei.tutoring.models import Booking, Recording
 from teei.tutoring.tasks import create_rooms, delete_recordings, retry_pushes
 from tests.jobs.outbox.servers import Handler, answer, web_server
-from tests.teei.programmes import DAY, ROOM, booking, fresh, last_run, request, session
+from tests.teei.programmes import DAY, ROOM, booking, fresh, last_run, session, unanswered
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -18,7 +18,7 @@ def recording(days_ago, **fields):
 
 def test_only_a_confirmed_lesson_that_is_near_gets_a_room(stand_ins):
     soon, begun = booking(50), booking(-10)
-    booking(70), booking(-60), request(), booking(30, status=Status.CANCELLED)
+    booking(70), booking(-60), unanswered(), booking(30, status=Status.CANCELLED)
     create_rooms()
     assert set(Booking.objects.exclude(room_url="")) == {soon, begun}
     assert stand_ins.video.rooms == {str(soon.room_name), str(begun.room_name)}

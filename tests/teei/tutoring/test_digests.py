@@ -4,14 +4,14 @@ from teei.schedule import PINNED
 from teei.tutoring.models import Tutor
 from teei.tutoring.tasks import send_digests
 from tests.support.engine import SimulatedBeat
-from tests.teei.programmes import DAY, booking, person, recipients, request
+from tests.teei.programmes import DAY, booking, person, recipients, unanswered
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
 def test_a_digest_has_the_tutors_own_day_and_open_requests(delivered):
     tutor = person(Tutor)
-    today, later, others, asked = booking(60, tutor), booking(2 * DAY, tutor), booking(60), request(60, tutor=tutor)
+    today, later, others, asked = booking(60, tutor), booking(2 * DAY, tutor), booking(60), unanswered(60, tutor=tutor)
     send_digests()
     [digest] = [message for message in delivered() if message.to == [tutor.email]]
     assert digest.subject == "Your day: 1 lesson, 1 request"

@@ -7,13 +7,13 @@ from teei.common.meetings import Meeting, Status
 from teei.tutoring.models import Booking, Learner, Opening
 from teei.tutoring.tasks import expire_requests
 from tests.support.waiting import until
-from tests.teei.programmes import fresh, person, queued_mail, recipients, request
+from tests.teei.programmes import fresh, person, queued_mail, recipients, unanswered
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
 def test_an_unanswered_request_is_declined_freed_and_told_to_both_once(delivered):
-    late, in_time = request(), request(answer_in=5)
+    late, in_time = unanswered(), unanswered(answer_in=5)
     expire_requests()
     expire_requests()
     assert (fresh(late).status, fresh(in_time).status) == (Status.DECLINED, Status.REQUESTED)
@@ -22,7 +22,7 @@ def test_an_unanswered_request_is_declined_freed_and_told_to_both_once(delivered
 
 
 def test_an_accept_that_comes_too_late_is_refused():
-    as_the_tutor_saw_it = request()
+    as_the_tutor_saw_it = unanswered()
     expire_requests()
     assert not as_the_tutor_saw_it.accept()
     assert fresh(as_the_tutor_saw_it).status == Status.DECLINED
@@ -43,7 +43,7 @@ def expire_during_an_accept():
         finally:
             connection.close()
 
-    booking = request()
+    booking = unanswered()
     with ThreadPoolExecutor(1) as pool:
         with transaction.atomic():
             assert booking.accept()
@@ -63,7 +63,7 @@ def test_without_the_condition_expiry_undoes_the_accept(monkeypatch):
 
 
 def expire_after_the_opening_was_given_away():
-    request()
+    unanswered()
     Opening.objects.update(held_for=None)
     other = Opening.objects.get().book(person(Learner))
     expire_requests()
@@ -83,6 +83,6 @@ def test_freeing_by_time_would_take_it_from_the_other_booking(monkeypatch):
 
 
 def test_a_held_opening_cannot_be_requested_again():
-    request()
+    unanswered()
     assert Opening.objects.get().request(person(Learner)) is None
     assert Booking.objects.count() == 1

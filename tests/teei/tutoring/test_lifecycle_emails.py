@@ -58,4 +58,4 @@ def test_a_slow_mail_server_can_hold_only_two_workers(worker):
     deliver_lifecycle_emails()
     assert set(Ticket.objects.values_list("lane", flat=True)) == {"mail"}
     worker.send()
-    assert worker.redis.llen("celery") < 6
+    assert worker.redis.llen("celery") == 2
