@@ -112,7 +112,7 @@ def once_applied(changes: Sequence[pins.Change], now: datetime) -> Iterator[Stan
     """The periodic tasks as they would be after these changes."""
     pauses = list(Pause.reaching_past(now))
     changed = {change.row.id for change in changes if change.row}
-    yield from (standing for standing in standings(now) if standing.row.id not in changed)
+    yield from standings(now, set(rows.periodic_tasks().values_list("pk", flat=True)) - changed)
     for change in changes:
         retiring = change.action == "retire"
         if change.pin and (change.row or not retiring):
