@@ -1,8 +1,15 @@
+from importlib import import_module
+
 from django.apps import AppConfig
 
 
 class HealthConfig(AppConfig):
     name = "health"
     label = "teei_health"
-    verbose_name = "Health"
+    verbose_name = "Job health"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        # Each registers something as it is imported: checks, and receivers of attempts' signals.
+        for module in ("checks", "checkins"):
+            import_module(f"health.{module}")

@@ -85,10 +85,8 @@ class Alert(Model):
     error = models.TextField(default="")
 
     class Meta(Model.Meta):
-        ordering = ["pk"]
-        indexes = [
-            models.Index(fields=["channel", "id"], condition=Q(next_try_at__isnull=False), name="teei_alert_unsent")
-        ]
+        ordering = ["created_at", "pk"]
+        indexes = [models.Index(fields=["channel"], condition=Q(next_try_at__isnull=False), name="teei_alert_unsent")]
 
     def __str__(self) -> str:
         return self.title
@@ -109,3 +107,12 @@ class Watch(Model):
     @classmethod
     def last_pass_here(cls) -> datetime | None:
         return cls.objects.filter(pk=conf.deployment()).values_list("last_pass", flat=True).first()
+
+
+class Overview(Watch):
+    """Has no rows of its own: the admin's index lists only models, and this puts the dashboard on it."""
+
+    class Meta:
+        proxy = True
+        default_permissions = ()
+        verbose_name_plural = "overview"

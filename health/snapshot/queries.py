@@ -3,7 +3,9 @@
 from health.facts import TREND, Marks
 
 #: The planner takes a probe for each periodic task to be costly, and would spend longer compiling than running it.
-BEGIN = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off"
+BEGIN = """
+SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off; SET LOCAL statement_timeout = '15s'
+"""
 
 MARKS = ", ".join(f"m.{column}" for column in Marks._fields)
 

@@ -37,10 +37,8 @@ class Scene:
 
     def start(self, time="10:00", workers=True, **schedule):
         self.pin(**schedule)
-        self.beat = SimulatedBeat(schedule)
         self.now = instant(time)
-        Lease.objects.update(acquired_at=self.now)
-        self.node("beat", "simulated", id=Lease.objects.get().node)
+        self.restart_beat()
         if workers:
             self.add_worker()
         return self.tick(time)
@@ -51,6 +49,11 @@ class Scene:
 
     def add_worker(self, name="w1@test", **facts):
         return self.node("worker", name, **{"queues": ["celery"], "tasks": sorted(current_app.tasks), **facts})
+
+    def restart_beat(self):
+        self.beat = SimulatedBeat(current_app.conf.beat_schedule)
+        Lease.objects.update(acquired_at=self.now)
+        self.node("beat", "simulated", id=Lease.objects.get().node)
 
     def stop_beat(self):
         Node.objects.filter(kind="beat").update(stopped=True)

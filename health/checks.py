@@ -1,0 +1,39 @@
+"""System checks. None of them repeats a URL, which may hold a secret."""
+
+from typing import Any
+
+from django.core import checks
+from django.core.checks import CheckMessage, Warning
+
+from health import conf
+from health.watchdog import channels
+from jobs import conf as jobs_conf
+from jobs.outbox.http import parse_url
+
+
+@checks.register("health")
+def check_addresses(**_: Any) -> list[CheckMessage]:
+    # Warnings, because an error would stop the watchdog, whose other channels still work.
+    found: list[CheckMessage] = []
+    settings = {
+        "HEALTH_ALERT_WEBHOOKS": conf.webhooks(),
+        "HEALTH_PEERS": conf.peers(),
+        "HEALTH_PING_URL": [conf.ping_url()] if conf.ping_url() else [],
+    }
+    for name, urls in settings.items():
+        for number, url in enumerate(urls, 1):
+            try:
+                parse_url(url)
+            except ValueError as error:
+                found.append(Warning(str(error), obj=f"{name}, address {number}", id="teei.W101"))
+    for address in conf.emails():
+        if "@" not in address:
+            found.append(Warning(f"{address!r} is not an email address.", obj="HEALTH_ALERT_EMAILS", id="teei.W102"))
+    return found
+
+
+@checks.register("health", deploy=True)
+def check_somebody_is_told(**_: Any) -> list[CheckMessage]:
+    if channels.configured() or not jobs_conf.armed():
+        return []
+    return [Warning(channels.NONE, id="teei.W103")]

@@ -1,0 +1,67 @@
+"""When an incident deserves an alert. These change the incident and return unsaved alerts; they store nothing."""
+
+import logging
+from dataclasses import asdict
+from datetime import datetime, timedelta
+
+from health.causes import Severity
+from health.models import Alert, Incident
+from health.verdicts import Problem
+from health.watchdog import channels, messages
+from jobs import conf
+
+logger = logging.getLogger("health")
+
+#: The wait before the first reminder, which doubles up to the longest.
+REMINDERS = {
+    Severity.WARNING: (timedelta(hours=4), timedelta(hours=24)),
+    Severity.CRITICAL: (timedelta(minutes=15), timedelta(hours=4)),
+}
+
+
+def new_incident(problem: Problem, now: datetime) -> Incident:
+    return Incident(deployment=conf.deployment(), key=problem.key, opened_at=now)
+
+
+def observe(incident: Incident, problem: Problem, now: datetime, patience: timedelta) -> list[Alert]:
+    """The problem is there. It must outlast `patience`, so that a restart or a deploy wakes nobody."""
+    incident.name, incident.cause, incident.reason = problem.name, problem.cause, problem.reason
+    incident.severity, incident.clear_since = problem.severity, None
+    incident.affected = sorted({*incident.affected, *problem.affected})
+    if incident.is_silenced(now) or now - incident.opened_at < patience:
+        return []
+    if problem.severity.rank > Severity(incident.announced).rank:
+        kind = Alert.Kind.ESCALATED if incident.alerted_at else Alert.Kind.OPENED
+        incident.announced, incident.reminders = problem.severity, 0
+        if kind == Alert.Kind.ESCALATED:  # What was acknowledged was a lesser problem.
+            incident.acknowledged_at, incident.acknowledged_by = None, ""
+    elif _reminder_is_due(incident, now):
+        kind = Alert.Kind.REMINDER
+        incident.reminders += 1
+    else:
+        return []
+    incident.alerted_at = now
+    return _alerts(incident, messages.about(incident, kind, now), now)
+
+
+def close(incident: Incident, now: datetime, now_true: str) -> list[Alert]:
+    incident.closed_at = now
+    if not incident.alerted_at or incident.is_silenced(now):
+        return []
+    return _alerts(incident, messages.about(incident, Alert.Kind.RECOVERED, now, now_true), now)
+
+
+def _reminder_is_due(incident: Incident, now: datetime) -> bool:
+    if incident.acknowledged_at or not incident.alerted_at:
+        return False
+    first, longest = REMINDERS[Severity(incident.severity)]
+    return now - incident.alerted_at >= min(first * 2 ** min(incident.reminders, 10), longest)
+
+
+def _alerts(incident: Incident, message: messages.Message, now: datetime) -> list[Alert]:
+    logger.warning("%s %s", message.title, message.reason)
+    shared = {"deployment": incident.deployment, "kind": message.kind, "title": message.title}
+    return [
+        Alert(channel=to.id, channel_label=to.label, message=asdict(message), created_at=now, next_try_at=now, **shared)
+        for to in channels.configured()
+    ]

@@ -1,0 +1,97 @@
+"""One pass of the watchdog: look, decide, send, ping."""
+
+import logging
+import time
+from datetime import timedelta
+from functools import partial
+
+from health import conf, snapshot
+from health.causes import Cause, Severity
+from health.checkup import UNREADABLE, no_database, unreadable
+from health.verdicts import Assessment, Problem, assess
+from health.watchdog import channels, peers, sending, tracking
+from health.watchdog.blackout import Blackout
+from health.watchdog.channels import Channel
+from health.watchdog.errands import Errands, in_thread
+from health.wording import sentence
+from jobs import conf as jobs_conf
+from jobs.outage import Outage
+from jobs.outbox import fetch
+from jobs.text import summary
+
+logger = logging.getLogger("health")
+
+#: A database that takes longer than this over a pass is as good as down.
+LONGEST_LOOK = 20
+LONGEST_SENDING = 60
+PING_EVERY = 30
+
+
+class Watchdog:
+    def __init__(self, patience: timedelta) -> None:
+        self._patience = patience
+        self._errands, self._blackout = Errands(), Blackout()
+        self._ping_outage, self._outage = Outage("reach HEALTH_PING_URL"), Outage("judge health")
+        self._ping_at = 0.0
+
+    def make_pass(self) -> None:
+        """It starts the sending and does not wait for it. No error ends the process."""
+        if jobs_conf.armed() == []:  # A preview has a copy of production's rows, and perhaps of its addresses.
+            return
+        look = in_thread(partial(self._look, peers.ask_all() if jobs_conf.armed() else []))
+        try:
+            assessment, busy = look.result(LONGEST_LOOK)
+        except Exception as error:
+            self._outage.failed(error, expected=isinstance(error, (*UNREADABLE, TimeoutError)))
+            busy = set()
+            if jobs_conf.armed():
+                self._blackout.observe(_blinded_by(error), self._patience)
+        else:
+            self._outage.ended()
+            if _is_scheduling(assessment) and conf.ping_url() and time.monotonic() >= self._ping_at:
+                self._errands.start("ping", self._ping)
+        for channel in channels.configured():
+            if channel.id in busy or self._blackout.has_work(channel):
+                self._errands.start(channel.id, partial(self._send, channel))
+
+    def finish(self, timeout: float = LONGEST_SENDING) -> None:
+        self._errands.wait(timeout)
+
+    def _look(self, ill_peers: list[Problem]) -> tuple[Assessment, set[str]]:
+        assessment = assess(snapshot.take())
+        self._blackout.end()
+        tracking.track(assessment, ill_peers, self._patience)
+        self._blackout.remember()
+        return assessment, sending.channels_with_work()
+
+    def _send(self, channel: Channel) -> None:
+        if self._blackout.is_on:
+            self._blackout.send(channel)
+        else:
+            self._blackout.hand_over(channel)
+            sending.send_stored(channel)
+
+    def _ping(self) -> None:
+        try:
+            if not (reply := fetch("GET", conf.ping_url(), timeout=channels.TIMEOUT, max_bytes=0)).ok:
+                raise OSError(str(reply))
+        except (OSError, ValueError) as error:
+            self._ping_outage.failed(error)
+        else:
+            self._ping_outage.ended()
+            self._ping_at = time.monotonic() + PING_EVERY
+
+
+def _is_scheduling(assessment: Assessment) -> bool:
+    seen, behind = assessment.snapshot, any(p.cause == Cause.OWNER_BEHIND for p in assessment.problems)
+    return bool(seen and seen.armed and seen.owner and not behind)
+
+
+def _blinded_by(error: Exception) -> Problem:
+    """A watchdog that cannot judge must say so, whatever the reason."""
+    if isinstance(error, TimeoutError):
+        return no_database(f"the database did not answer within {LONGEST_LOOK} s")
+    if isinstance(error, UNREADABLE):
+        return unreadable(error)
+    reason = sentence(f"the watchdog cannot judge health: {summary(error)}")
+    return Problem("database", "Watchdog", Cause.BLIND, Severity.CRITICAL, reason)

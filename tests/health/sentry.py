@@ -1,0 +1,37 @@
+"""The real SDK, sending to a loopback server. As a worker's CELERY_IMPORTS, this starts it from the settings."""
+
+import gzip
+from contextlib import contextmanager
+
+import sentry_sdk
+from django.conf import settings
+from sentry_sdk.envelope import Envelope
+from sentry_sdk.integrations.celery import CeleryIntegration
+
+
+def dsn_of(server):
+    return f"http://key@127.0.0.1:{server.port}/1"
+
+
+def start(dsn, **options):
+    sentry_sdk.init(dsn, _experiments={"transport_compression_algo": "gzip"}, **options)
+
+
+@contextmanager
+def sentry_at(server):
+    """With no integrations, whose patches would outlive the test."""
+    start(dsn_of(server), default_integrations=False, auto_enabling_integrations=False)
+    try:
+        yield
+    finally:
+        sentry_sdk.get_client().close(timeout=0)
+        sentry_sdk.get_global_scope().set_client(None)
+
+
+def items(server, kind):
+    bodies = [gzip.decompress(r.body) if r.headers["Content-Encoding"] else r.body for r in list(server.received)]
+    return [item.payload.json for body in bodies for item in Envelope.deserialize(body) if item.type == kind]
+
+
+if dsn := getattr(settings, "TEST_SENTRY_DSN", None):
+    start(dsn, integrations=[CeleryIntegration()], auto_enabling_integrations=False)

@@ -1,0 +1,45 @@
+from celery import shared_task
+
+from jobs import GiveUp, NotDispatched, job
+from tests.club.models import Latch, Member
+
+
+def mood():
+    return Latch.objects.values_list("name", flat=True).first()
+
+
+def set_mood(name=None):
+    Latch.objects.all().delete()
+    if name:
+        Latch.open(name)
+
+
+@job(attempts=1)
+def moody(run):
+    match mood():
+        case "fail":
+            raise GiveUp("<b>out of tea</b>")
+        case "degrade":
+            run.degrade("no milk")
+        case "undispatch":
+            raise NotDispatched("the kettle never answered")
+
+
+@job(attempts=5, backoff=600)
+def stubborn(run):
+    raise RuntimeError("mail server refused")
+
+
+@job
+def tidy(run):
+    run.sweep(Member.objects.order_by("pk"), Member.delete, limit=1)
+
+
+@job(attempts=1)
+def leaky(run, password):
+    raise RuntimeError("broken")
+
+
+@shared_task
+def plain_leaky(password):
+    raise RuntimeError("broken")

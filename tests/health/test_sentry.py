@@ -1,0 +1,130 @@
+import json
+import threading
+from zoneinfo import ZoneInfo
+
+import pytest
+import sentry_sdk
+from django_celery_beat.models import PeriodicTask
+from django_celery_beat.tzcrontab import TzAwareCrontab
+
+from health import monitors
+from jobs import operations, timetable
+from jobs.models import Run
+from jobs.policy import Policy
+from tests.club import tasks as club
+from tests.club.models import Note
+from tests.health import tasks
+from tests.health.scene import entry, instant
+from tests.health.sentry import dsn_of, items, sentry_at
+from tests.jobs.outbox.servers import answer
+from tests.support.waiting import until
+
+
+def checkins(web):
+    sentry_sdk.flush(30)
+    return [(item["status"], item["check_in_id"]) for item in items(web, "check_in")]
+
+
+@pytest.mark.parametrize("task", [club.note, club.plain])
+def test_a_quick_run_sends_two_check_ins_in_order_and_a_duplicate_sends_none(scene, web, task):
+    in_berlin = TzAwareCrontab("*/30", "15", "mon-fri", tz=ZoneInfo("Europe/Berlin"))
+    scene.start(digest=entry(in_berlin, task)).tick("14:00").worker.send()
+    message = scene.worker.fetch()
+    with sentry_at(web):
+        assert [scene.worker.deliver(message) for _ in range(2)] == ["SUCCESS", "IGNORED"]
+        assert checkins(web) == [("in_progress", Run.objects.get().pk.hex), ("ok", Run.objects.get().pk.hex)]
+    first = items(web, "check_in")[0]
+    assert (first["monitor_slug"], first["monitor_config"]["timezone"]) == ("digest", "Europe/Berlin")
+    assert first["monitor_config"]["schedule"] == {"type": "crontab", "value": "*/30 15 * * mon-fri"}
+
+
+@pytest.mark.parametrize(("failures", "status"), [(2, "ok"), (3, "error")])
+def test_retries_share_their_runs_check_in(scene, web, failures, status):
+    with sentry_at(web):
+        scene.start(flaky=entry(task=club.flaky, args=[failures])).run("14:00")
+        assert [found for found, _ in checkins(web)] == ["in_progress", status]
+
+
+def test_manual_and_enqueued_runs_send_none(scene, web):
+    scene.start(daily=entry())
+    with sentry_at(web):
+        operations.run_now(PeriodicTask.objects.get(), who="test")
+        club.note.enqueue()
+        assert (scene.worker.drain(), checkins(web)) == (["SUCCESS"] * 2, [])
+
+
+def test_a_job_finishes_while_sentry_hangs_and_after_it_refuses(scene, web):
+    release, answered = threading.Event(), threading.Event()
+
+    def hang(handler):
+        release.wait(60)
+        answered.set()
+        answer(500)(handler)
+
+    web.replies = [hang]
+    with sentry_at(web):
+        scene.start(daily=entry()).run("14:00")
+        until(lambda: web.received)
+        assert (Run.objects.get().outcome, answered.is_set()) == ("succeeded", False)
+        release.set()
+        sentry_sdk.flush(30)
+        scene.run("2026-03-03 14:00")
+    assert Note.objects.count() == 2
+
+
+def test_real_workers_check_in_while_running_hide_arguments_and_the_owner_closes_for_a_dead_one(cluster, web):
+    secret = "-".join(["hunter", "two"])
+    cluster.settings.update(
+        TEST_SENTRY_DSN=dsn_of(web),
+        CELERY_IMPORTS=["tests.health.sentry", "tests.health.tasks"],
+        JOBS_TASKS={club.held.name: {"attempts": 1, "lease": 3}},
+        CELERY_BEAT_SCHEDULE={
+            "held": entry(3600, club.held, args=["never"]),
+            "job": entry(3600, tasks.leaky, args=[secret]),
+            "plain": entry(3600, tasks.plain_leaky, kwargs={"password": secret}),
+        },
+    )
+    cluster.beat(wait=False)
+    worker = cluster.worker(concurrency=1)
+
+    def statuses(slug):
+        return [
+            (item["status"], item["check_in_id"]) for item in items(web, "check_in") if item["monitor_slug"] == slug
+        ]
+
+    for name in ("job", "plain"):
+        cluster.make_due(name)
+        until(lambda name=name: len(statuses(name)) == 2)
+        run = Run.objects.get(cursor__name=name)
+        (error,) = (event for event in items(web, "event") if event["tags"]["job"] == run.job)
+        assert (instant(error["tags"]["slot"]), str(error["tags"]["attempt"])) == (run.slot, "1")
+        assert secret not in json.dumps(error)
+
+    cluster.make_due("held")
+    until(lambda: statuses("held") and "started" in Note.texts())
+    run = Run.objects.get(cursor__name="held")
+    assert (statuses("held"), run.outcome) == ([("in_progress", run.pk.hex)], None)
+    worker.kill()
+    assert until(lambda: statuses("held")[1:]) == [("error", run.pk.hex)]
+
+
+@pytest.mark.parametrize(
+    ("timing", "schedule"),
+    [
+        ({"kind": "cron", "line": "0 9 1-31 * 7"}, {"type": "crontab", "value": "0 9 * * 0"}),
+        ({"kind": "cron", "line": "0 9 1-7 * mon"}, {"type": "interval", "value": 5, "unit": "week"}),
+        ({"kind": "interval", "seconds": 7200}, {"type": "interval", "value": 2, "unit": "hour"}),
+        ({"kind": "interval", "seconds": 5}, {"type": "interval", "value": 1, "unit": "minute"}),
+        ({"kind": "clocked", "at": "2026-03-02T14:00+00:00"}, None),
+    ],
+)
+def test_a_monitor_never_expects_a_slot_that_will_not_come(timing, schedule):
+    table = timetable.parse({"anchor": "2026-01-01T00:00+00:00", **timing})
+    config = monitors.config(table, Policy("job"), instant("14:00"))
+    assert (config and config["schedule"]) == schedule
+
+
+def test_different_names_never_share_a_monitor():
+    names = ["a-b", "a.b", "A b", "7", "é", "x" * 200, "y" + "x" * 199]
+    slugs = [monitors.slug(name) for name in names]
+    assert (len(set(slugs)), slugs[0], max(map(len, slugs))) == (len(names), "a-b", 50)

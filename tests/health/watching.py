@@ -1,0 +1,36 @@
+"""The watchdog's real passes, at the times of a scene, with alerts going to a loopback server."""
+
+import json
+from datetime import timedelta
+
+from health import snapshot
+from health.watchdog.passes import Watchdog
+
+
+def posted(server):
+    return [json.loads(request.body) for request in list(server.received)]
+
+
+def heard(server):
+    return [(alert["kind"], alert["cause"]) for alert in posted(server)]
+
+
+class Watching:
+    def __init__(self, scene, hook, monkeypatch):
+        self.scene, self.hook = scene, hook
+        self.watchdog = Watchdog(timedelta(0))
+        take = snapshot.take
+        monkeypatch.setattr(snapshot, "take", lambda now=None: take(now or scene.now))
+        monkeypatch.setattr("health.watchdog.sending.GIVE_UP_AFTER", timedelta(days=36500))  # Scenes are in the past.
+
+    def restart(self, patience=0):
+        self.watchdog = Watchdog(timedelta(seconds=patience))
+
+    def at(self, *times):
+        """Make a pass at each time, and return the alerts that arrived, as (kind, cause)."""
+        before = len(self.hook.received)
+        for time in times:
+            self.scene.tick(time)
+            self.watchdog.make_pass()
+            self.watchdog.finish()
+        return heard(self.hook)[before:]
