@@ -1,6 +1,7 @@
 import os
 
 from celery import Celery, signals
+from celery.worker.control import inspect_command
 
 from teei.startup import require_database
 
@@ -12,3 +13,9 @@ app.autodiscover_tasks()
 
 signals.worker_init.connect(require_database)
 signals.beat_init.connect(require_database)
+
+
+@inspect_command()
+def conf(state: object, **options: object) -> dict[str, str]:
+    """Replaces Celery's own, which hands Flower every Django setting, URLs with passwords and tokens included."""
+    return {"settings": "not shown, because they hold secrets"}
