@@ -16,7 +16,9 @@ def parse():
     parser.add_argument("--faults", type=int, default=50, help="how many; one starts every 2 to 3 s (default: 50)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="repeats a series of faults")
     parser.add_argument("--pgbouncer", action="store_true", help="go through PgBouncer in transaction mode")
-    parser.add_argument("--without", choices=["fence", "key"], nargs="+", default=[], help="remove a guard, so that the suite must fail")
+    parser.add_argument(
+        "--without", choices=["fence", "key"], nargs="+", default=[], help="remove a guard, so that the suite must fail"
+    )
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder to leave the logs and the data in")
     options = parser.parse_args()
     if options.faults < 1:

@@ -1,0 +1,37 @@
+from jobs import db
+from jobs.models import Run
+from tests.club.models import Note
+from tests.club.tasks import keyed
+from tests.faults.evidence import assert_one_run_for_each_slot, outcomes, ready
+from tests.support.engine import entry
+from tests.support.waiting import until
+
+
+def test_queued_runs_survive_an_emptied_redis_and_a_crash_of_both_servers(cluster, broker, postgres, redis_server):
+    cluster.settings["CELERY_BEAT_SCHEDULE"] = {"often": entry(0.5, options={"queue": "unconsumed"})}
+    beat, worker = ready(cluster.beat(wait=False), cluster.worker("-l", "warning", wait=False))
+
+    def lose_thirty_messages(keys, *servers):
+        worker.freeze()
+        until(lambda: broker.info()["blocked_clients"] == 0)  # Its last read has timed out.
+        handles = [keyed.enqueue(key) for key in keys]
+        until(lambda: broker.llen("celery") >= 30)
+        logged = {member: len(member.output) for member in (beat, worker)}
+        for server in servers:
+            server.kill()
+        worker.thaw()
+        until(lambda: "will keep trying" in beat.output[logged[beat] :])
+        for server in servers:
+            server.start()
+        db.disconnect()
+        broker.connection_pool.disconnect()
+
+        assert outcomes(handles) == ["succeeded"] * 30
+        until(Run.objects.filter(origin="schedule", slot__gt=db.now()).exists)
+        for member, before in logged.items():
+            assert len(member.output[before:].splitlines()) <= 30, member.output[before:]
+
+    lose_thirty_messages(range(30), redis_server)
+    lose_thirty_messages(range(30, 60), redis_server, postgres)
+    assert sorted(map(int, Note.texts())) == list(range(60))
+    assert_one_run_for_each_slot(0.5)

@@ -1,0 +1,61 @@
+"""The owner replaces the messages that were lost, and only those."""
+
+import pytest
+
+from jobs import db
+from jobs.delivery import resend
+from jobs.delivery.bell import bell
+from tests.club.models import Note
+from tests.club.tasks import keyed
+
+
+@pytest.fixture
+def thirty_queued(worker):
+    for number in range(30):
+        keyed.enqueue(number)
+
+
+def wait_and_resend(worker, seconds=10, **options):
+    worker.age_messages(seconds)
+    return resend.resend(db.now(), **options)
+
+
+def test_only_a_resend_brings_back_what_the_broker_lost(thirty_queued, worker, broker):
+    worker.register()
+    broker.flushall()
+    assert (worker.drain(), Note.objects.count()) == ([], 0)
+    assert wait_and_resend(worker) == 30
+    assert (worker.drain(), Note.objects.count()) == (["SUCCESS"] * 30, 30)
+
+
+@pytest.mark.parametrize(("measured", "copies"), [(True, 0), (False, 255)])
+def test_a_slow_queue_gets_no_copies_unless_its_length_is_ignored(thirty_queued, worker, monkeypatch, measured, copies):
+    worker.register()
+    if not measured:
+        monkeypatch.setattr(bell, "depth", lambda queue: 0)
+    sent = 0
+    for _ in range(10):
+        sent += wait_and_resend(worker)
+        worker.deliver(worker.fetch())
+    assert sent == copies
+
+
+def test_a_queue_that_nobody_consumes_gets_no_copies_in_a_day(thirty_queued, worker, broker):
+    for _ in range(24):
+        wait_and_resend(worker, 3600, stuck_too=True)
+    assert broker.llen("celery") == 30
+
+
+def test_what_a_busy_worker_has_prefetched_is_copied_once(thirty_queued, worker, broker):
+    worker.register()
+    for _ in range(8):
+        worker.fetch()
+    assert [wait_and_resend(worker) for _ in range(5)] == [8, 0, 0, 0, 0]
+
+
+def test_a_loss_that_other_traffic_hides_is_made_good_a_few_at_a_time(thirty_queued, worker, broker):
+    worker.register()
+    broker.flushall()
+    broker.lpush("celery", *["someone else's message"] * 100)
+    assert wait_and_resend(worker, 31) == 0
+    assert [wait_and_resend(worker, 0, stuck_too=True) for _ in range(4)] == [10, 10, 10, 0]

@@ -1,0 +1,67 @@
+"""A worker that is told to stop finishes its run, or hands it back. Neither spends an attempt."""
+
+import os
+import signal
+
+import pytest
+
+from jobs.models import Ticket
+from tests.club.tasks import keyed
+from tests.faults import tasks
+from tests.faults.evidence import attempts, blocking, effects
+from tests.support.waiting import until
+
+
+def test_a_warm_stop_lets_the_run_finish(cluster, gate):
+    stopping = cluster.worker()
+    handle = tasks.last_chance.enqueue(gate.path)
+    gate.reached()
+    os.kill(stopping.pid, signal.SIGTERM)
+    until(lambda: "Warm shutdown" in stopping.output)
+    gate.open()
+    until(lambda: not stopping.pid)
+    assert (attempts(handle), effects(handle)) == ([(1, "succeeded")], [1])
+
+
+@pytest.mark.parametrize(
+    ("send", "how"), [(os.kill, signal.SIGQUIT), (os.killpg, signal.SIGTERM)], ids=["cold", "group"]
+)
+def test_a_sudden_stop_hands_back_even_a_last_attempt(cluster, worker, gate, send, how):
+    stopping = cluster.worker()
+    handle = tasks.last_chance.enqueue(gate.path)
+    gate.reached()
+    send(stopping.pid, how)
+    until(lambda: not stopping.pid)
+    assert (attempts(handle), effects(handle)) == ([(1, "interrupted")], [])
+
+    gate.open()
+    worker.drain()
+    assert (attempts(handle), effects(handle)) == ([(1, "interrupted"), (1, "succeeded")], [1])
+
+
+@pytest.mark.parametrize(("without", "stored"), [([], [(1, "succeeded")]), (["postponing"], [])])
+def test_a_stop_waits_for_an_outcome_that_is_being_stored(cluster, gate, without, stored):
+    stopping = cluster.worker(WITHOUT=without)
+    handle = tasks.idle.enqueue(gate.path)
+    gate.reached()
+    with blocking(cluster, "SELECT FROM teei_jobs_run FOR UPDATE") as someone_is_stuck:
+        gate.open()
+        someone_is_stuck()
+        os.killpg(stopping.pid, signal.SIGTERM)
+        until(lambda: not stopping.pid if without else "Warm shutdown" in stopping.output)
+    until(lambda: not stopping.pid)
+    assert attempts(handle) == stored
+
+
+def test_a_stop_in_the_middle_of_a_claim_hands_the_run_back(cluster, worker):
+    stopping = cluster.worker()
+    stopping.freeze()
+    handle = keyed.enqueue("a")
+    with blocking(cluster, "SELECT FROM teei_jobs_ticket FOR UPDATE") as someone_is_stuck:
+        stopping.thaw()
+        someone_is_stuck()
+        os.killpg(stopping.pid, signal.SIGTERM)
+        until(lambda: "Warm shutdown" in stopping.output)
+    until(lambda: not stopping.pid)
+    assert attempts(handle) == [(1, "interrupted")]
+    assert Ticket.objects.values_list("attempt", "strikes", "claimed_at").get() == (1, 0, None)
