@@ -41,12 +41,17 @@ class Visitor:
     def successes_in_flower(self):
         return self.flower.get("/api/tasks", params={"state": "SUCCESS"}).raise_for_status().json()
 
+    def workers_in_flower(self):
+        """What workers have told Flower about themselves, once that includes their settings."""
+        page = self.flower.get("/api/workers", params={"refresh": 1})
+        return page.text if '"conf"' in page.text else None
+
     def sees_a_run_succeed(self):
         task = next(iter(eventually(self.successes_in_flower).values()))
         self.log_in()
-        run_id = re.search(r"[0-9a-f]{8}-[0-9a-f-]{27}", task["args"] + task["kwargs"])[0]
-        page = self.site.get(f"/admin/teei_jobs/run/{run_id}/change/").raise_for_status()
-        assert run_id in page.url.path
+        run_id = re.search(r"[0-9a-f]{8}-[0-9a-f-]{27}", task["args"])[0]
+        page = self.site.get(f"/admin/teei_jobs/run/{run_id}/").raise_for_status()
+        assert run_id in page.url.path  # The admin sends an unknown id back to its index.
         assert "succeeded" in page.text.lower()
         assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', page.text)
         assert any("/admin/" not in asset for asset in assets)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from teei.stack import trees
-from tests.teei.stack.running import bare_environment, teei_up
+from tests.teei.stack.running import bare_environment, eventually, teei_up
 
 TEEI = [sys.executable, "-m", "teei.cli"]
 
@@ -51,7 +51,10 @@ def test_a_newcomers_first_and_second_start(folder, env):
         assert listening_on(up.process.pid) == {"127.0.0.1"}
         assert httpx.get(visitor.flower.base_url.join("/tasks"), trust_env=False).status_code == 401
         assert visitor.flower.post("/api/task/revoke/anything").status_code == 403
-        assert not any(visitor.admin_password in log.read_text() for log in folder.glob(".teei/logs/*"))
+        secrets = [path.read_text().strip() for path in folder.glob(".teei/secrets/*")]
+        shown = [eventually(visitor.workers_in_flower), *(log.read_text() for log in folder.glob(".teei/logs/*"))]
+        assert visitor.admin_password in secrets
+        assert not any(secret in text for secret in secrets for text in shown)
 
         os.kill(int((folder / ".teei/pids/redis.pid").read_text()), signal.SIGKILL)
         up.says("Started Redis again")
