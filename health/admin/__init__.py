@@ -1,0 +1,11 @@
+"""The dashboard. Only Django's admin imports this package, so a project without the admin never does."""
+
+from django.contrib import admin
+
+from health.admin.views import IncidentAdmin, OverviewAdmin, RunAdmin
+from health.models import Incident, Overview
+from jobs.models import Run
+
+admin.site.register(Overview, OverviewAdmin)
+admin.site.register(Incident, IncidentAdmin)
+admin.site.register(Run, RunAdmin)

@@ -1,0 +1,60 @@
+"""The three entries on the admin's index, and the pages behind them."""
+
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+
+from health.admin import finder, incidents, job, operations, overview, run
+from health.admin.pages import Pages
+
+
+class OverviewAdmin(Pages):
+    operations = (operations.RunNow,)
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.route("", self.overview_view, "changelist"),  # The name that the admin's index looks for.
+            self.route("", self.overview_view, ""),
+            self.route("job/", self.job_view, "job"),
+            *super().get_urls(),
+        ]
+
+    def overview_view(self, request: HttpRequest) -> HttpResponse:
+        return self.page(request, "overview", overview.context(request.GET))
+
+    def job_view(self, request: HttpRequest) -> HttpResponse:
+        if context := job.context(request.GET.get("key", "")):
+            return self.page(request, "job", context)
+        why = "It may have been deleted or renamed. What is left of its history is under Runs."
+        return self.notice(request, "No such job", why, 404)
+
+
+class RunAdmin(Pages):
+    operations = (operations.Retry, operations.Cancel, operations.Settle)
+
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.route("", self.runs_view, "changelist"),
+            self.route("<uuid:run_id>/", self.run_view, "change"),
+            *super().get_urls(),
+        ]
+
+    def runs_view(self, request: HttpRequest) -> HttpResponse:
+        return self.page(request, "runs", finder.context(request.GET))
+
+    def run_view(self, request: HttpRequest, run_id: UUID) -> HttpResponse:
+        if context := run.context(run_id):
+            return self.page(request, "run", context)
+        return self.notice(request, "No such run", f"There is no run {run_id}. It may have been pruned.", 404)
+
+
+class IncidentAdmin(Pages):
+    permission = "teei_health.view_incident"
+    operations = (operations.Acknowledge, operations.Silence, operations.Unsilence)
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("", self.incidents_view, "changelist"), *super().get_urls()]
+
+    def incidents_view(self, request: HttpRequest) -> HttpResponse:
+        return self.page(request, "incidents", incidents.context(request.GET))
