@@ -5,6 +5,7 @@ from typing import Any
 
 from celery import Celery
 
+from jobs import retention
 from jobs.owner import entries, pins
 from jobs.plan.load import Load
 from jobs.plan.record import Record, records
@@ -15,6 +16,7 @@ FIRINGS = 5
 
 
 def report(app: Celery, now: datetime, history: timedelta) -> dict[str, Any]:
+    history = min(history, retention.history_age() or history)  # Pruned slots are not missing ones.
     changes = sorted(pins.changes(entries.read(app)), key=lambda change: change.name)
     tasks = sorted(once_applied(changes, now), key=lambda task: task.name)
     start = now.replace(second=0, microsecond=0) + timedelta(minutes=1)

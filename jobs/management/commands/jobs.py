@@ -3,6 +3,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import ProgrammingError
 
 from jobs import db, registry
 from jobs.errors import Refused
@@ -10,6 +11,7 @@ from jobs.text import suggest, summary
 
 #: Each is a module of `jobs.cli` with a docstring, `add_arguments(parser)` and `handle(command, **options)`.
 ACTIONS = ("list", "run", "pause", "resume", "backfill", "retry", "cancel", "settle", "plan")
+UNDEFINED_TABLE = "42P01"
 
 
 class Command(BaseCommand):
@@ -36,5 +38,9 @@ class Command(BaseCommand):
             import_module(f"jobs.cli.{action}").handle(self, **options)
         except (Refused, ImproperlyConfigured) as error:
             raise CommandError(error) from error
+        except ProgrammingError as error:
+            if getattr(error.__cause__, "sqlstate", None) != UNDEFINED_TABLE:
+                raise
+            raise CommandError(f"A table is missing. Run `manage.py migrate` first. {summary(error)}") from error
         except db.OUTAGE as error:
             raise CommandError(f"The database cannot be reached. {summary(error)}") from error

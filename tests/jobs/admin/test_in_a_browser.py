@@ -15,6 +15,7 @@ from .helpers import TASKS, entry, pin, submit, url
 def browser():
     with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
         patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps an event loop running in this thread.
+        expect.set_options(timeout=30_000)  # As long as its other waits: CI may be busy.
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 

@@ -122,6 +122,19 @@ def test_history_shows_an_override_firing_at_times_that_the_code_does_not_declar
     assert history("2026-03-02 02:40") == {"declared": 2, "missing": 2, "undeclared": 3}
 
 
+def test_history_goes_back_no_further_than_it_is_kept(code, settings):
+    settings.JOBS_HISTORY_DAYS = 2
+    code(digest=entry())
+    pin("2026-03-01 00:00", digest=entry()).tick("2026-03-06 12:00")
+    assert history("2026-03-06 12:00") == {"declared": 2, "ran": 1, "skipped": {"missed": 1}}
+
+
+def test_before_migrating_it_says_to_migrate():
+    db.rows("ALTER TABLE teei_jobs_cursor RENAME TO not_there_yet")
+    with pytest.raises(CommandError, match="migrate` first"):
+        plan()
+
+
 def test_history_of_an_interval_counts_from_its_anchor(code, worker):
     code(often=entry(90))
     beat = pin("2026-03-02 00:00:07", often=entry(90))
