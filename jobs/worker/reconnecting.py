@@ -1,23 +1,30 @@
-"""Keeps a worker alive when Redis goes away while it has a message in hand."""
+"""Keeps a worker alive when Redis goes away while it has a message in hand.
 
-import logging
+Kombu 5.7 starts to close a Redis channel by finishing its pending read. If that read fails, the channel stays open,
+yet Celery detaches its transport. Whatever touches the channel next (a second close, an acknowledgement) raises an
+AttributeError, which Celery takes for unrecoverable. The failed read is no longer pending, so closing again works.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
-
-logger = logging.getLogger("jobs")
 
 
 def protect(consumer: Any) -> None:
-    """Celery 5.7 closes a broken connection twice, and an AttributeError from the second time ends the worker.
-
-    The first close fails before it has closed the channel, and detaches the transport all the same. The second then
-    tries to put unacknowledged messages back through that transport. Redis is gone, so none could have been put back.
-    """
     clean_up = consumer.on_connection_error_after_connected
 
-    def clean_up_and_carry_on(error: Exception) -> None:
-        try:
-            clean_up(error)
-        except AttributeError:
-            logger.debug("Celery could not close its broken connection to the broker.", exc_info=True)
+    def clean_up_fully(error: Exception) -> None:
+        connection = consumer.connection
+        if connection.transport.driver_type == "redis":
+            for channel in connection.transport.channels:
+                channel.close = partial(_insist, channel.close, connection.connection_errors)
+        clean_up(error)
 
-    consumer.on_connection_error_after_connected = clean_up_and_carry_on
+    consumer.on_connection_error_after_connected = clean_up_fully
+
+
+def _insist(close: Callable[[], None], broken: tuple[type[Exception], ...]) -> None:
+    try:
+        close()
+    except broken:
+        close()
