@@ -113,12 +113,14 @@ class Stack:
 
     def _directions(self) -> str:
         data = "" if self.home.path == DEFAULT.absolute() else f" --data {typed(self.home.path)}"
-        rows = {
-            "Admin": f"{self._url('web')}/admin/   {self._login('ADMIN_PASSWORD')}",
-            "Flower": f"{self._url('flower')}/tasks    {self._login('FLOWER_PASSWORD')}",
-            **({"Stand-ins": f"{self._url('standins')}/        the demo mailbox"} if self.is_demo else {}),
-            "Logs": f"tail -f {typed(self.home.logs)}/*.log",
-            "Commands": f"{typed(Path(sys.argv[0]))} manage{data} jobs list",
-        }
-        listed = "\n".join(f"  {label:<10} {text}" for label, text in rows.items())
+        rows = [
+            ("Admin", f"{self._url('web')}/admin/teei_health/overview/"),
+            ("", self._login("ADMIN_PASSWORD")),
+            ("Flower", f"{self._url('flower')}/tasks"),
+            ("", self._login("FLOWER_PASSWORD")),
+            *([("Stand-ins", f"{self._url('standins')}/ (the demo mailbox)")] if self.is_demo else []),
+            ("Logs", f"tail -f {typed(self.home.logs)}/*.log"),
+            ("Commands", f"{typed(Path(sys.argv[0]))} manage{data} jobs list"),
+        ]
+        listed = "\n".join(f"  {label:<10} {text}" for label, text in rows)
         return f"\nteei is up. Ctrl-C stops it, and keeps the data.\n\n{listed}\n"

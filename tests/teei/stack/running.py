@@ -72,7 +72,7 @@ class Up:
         eventually(said)
 
     def visitor(self):
-        admin, flower = re.findall(r"(http://[\d.:]+)/\S* +user admin, password (\S+)", self.output.read_text())
+        admin, flower = re.findall(r"(http://[\d.:]+)/\S*\s+user admin, password (\S+)", self.output.read_text())
         return Visitor(*admin, *flower)
 
     def press_ctrl_c(self):
