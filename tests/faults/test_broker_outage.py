@@ -1,8 +1,10 @@
 from jobs import db
+from jobs.delivery.bell import bell
 from jobs.models import Run
 from tests.club.models import Note
 from tests.club.tasks import keyed
-from tests.faults.evidence import assert_one_run_for_each_slot, outcomes, ready
+from tests.faults import tasks
+from tests.faults.evidence import assert_one_run_for_each_slot, attempts, outcomes, ready
 from tests.support.engine import entry
 from tests.support.waiting import until
 
@@ -35,3 +37,31 @@ def test_queued_runs_survive_an_emptied_redis_and_a_crash_of_both_servers(cluste
     lose_thirty_messages(range(30, 60), redis_server, postgres)
     assert sorted(map(int, Note.texts())) == list(range(60))
     assert_one_run_for_each_slot(0.5)
+
+
+def test_a_worker_with_a_run_in_hand_outlives_redis(cluster, broker, redis_server, new_gate):
+    """The second worker is the control: it has only Celery's clean-up, which ends it if a read was pending."""
+    protected, bare = ready(
+        cluster.worker("-Q", "protected", wait=False),
+        cluster.worker("-Q", "bare", wait=False, WITHOUT=["reconnecting"]),
+    )
+    for crashes in range(1, 6):
+        gate = new_gate()
+        handle, _ = (tasks.idle.apply_async([gate.path], queue=queue) for queue in ("protected", "bare"))
+        gate.reached(by=2)
+        until(lambda: broker.info()["blocked_clients"] == 2)
+        redis_server.kill()
+        for worker in (protected, bare):
+            until(lambda: worker.output.count("Connection to broker lost") >= crashes)  # noqa: B023
+        redis_server.start()
+        broker.connection_pool.disconnect()
+        bell.close()
+        gate.open()
+        assert outcomes([handle]) == ["succeeded"]
+        assert attempts(handle) == [(1, "succeeded")]
+        until(lambda: not bare.pid or bare.output.count("Connected to redis") > crashes)  # noqa: B023
+        if not bare.pid:
+            break
+
+    assert "Unrecoverable error: AttributeError" in bare.output, "Celery may have mended this: drop reconnecting.py"
+    assert outcomes([keyed.apply_async(["afterwards"], queue="protected")]) == ["succeeded"]

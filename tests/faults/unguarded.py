@@ -10,6 +10,7 @@ REMOVALS = {
     "heartbeat": ("jobs.worker.heartbeat.Heartbeat.keeping", lambda *_: nullcontext()),
     "timer": ("jobs.worker.process.killed_after", lambda _: nullcontext()),
     "postponing": ("jobs.worker.process.undisturbed", nullcontext),
+    "reconnecting": ("jobs.worker.reconnecting.protect", lambda _: None),
     "cleaning": ("jobs.worker.session.Session.clean", lambda _: None),
 }
 
