@@ -41,6 +41,7 @@ def close_checkin(hold: Hold, outcome: Outcome | None, **_: Any) -> None:
 
 
 def _check_in(hold: Hold, status: str, duration: float | None = None) -> None:
+    assert hold.cursor_id
     cursor = Cursor.objects.only("name", "timing").get(pk=hold.cursor_id)
     # Both carry the schedule: from two processes, the closing one may be the first to arrive.
     config = monitors.config(cursor.timetable, registry.policy(hold.job), hold.slot)

@@ -35,7 +35,9 @@ class Metrics(Collector):
 def _processes(snapshot: Snapshot) -> Iterator[Metric]:
     lease, queues, lanes = snapshot.lease, snapshot.queues.values(), snapshot.lanes.values()
     yield _one("owner_up", "Whether a beat owns the schedule.", snapshot.owner is not None)
-    yield _one("owner_last_seen_timestamp_seconds", "When the lease was last renewed.", lease and lease.last_seen)
+    yield _one(
+        "owner_last_seen_timestamp_seconds", "When the lease was last renewed.", lease.last_seen if lease else None
+    )
     yield _one("standbys", "Beats that could take over.", len(snapshot.standbys))
     yield _gauge(
         "queue_workers", "Live workers that consume it.", ["queue"], (([q.name], len(q.workers)) for q in queues)

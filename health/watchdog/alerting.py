@@ -25,7 +25,8 @@ def new_incident(problem: Problem, now: datetime) -> Incident:
 
 def observe(incident: Incident, problem: Problem, now: datetime, patience: timedelta) -> list[Alert]:
     """The problem is there. It must outlast `patience`, so that a restart or a deploy wakes nobody."""
-    incident.name, incident.cause, incident.reason = problem.name, problem.cause, problem.reason
+    if not incident.alerted_at or problem.cause == incident.cause:  # Else its recovery would name a cause never told.
+        _describe(incident, problem)
     incident.severity, incident.clear_since = problem.severity, None
     incident.affected = sorted({*incident.affected, *problem.affected})
     if incident.is_silenced(now) or now - incident.opened_at < patience:
@@ -41,6 +42,7 @@ def observe(incident: Incident, problem: Problem, now: datetime, patience: timed
     else:
         return []
     incident.alerted_at = now
+    _describe(incident, problem)
     return _alerts(incident, messages.about(incident, kind, now), now)
 
 
@@ -49,6 +51,10 @@ def close(incident: Incident, now: datetime, now_true: str) -> list[Alert]:
     if not incident.alerted_at or incident.is_silenced(now):
         return []
     return _alerts(incident, messages.about(incident, Alert.Kind.RECOVERED, now, now_true), now)
+
+
+def _describe(incident: Incident, problem: Problem) -> None:
+    incident.name, incident.cause, incident.reason = problem.name, problem.cause, problem.reason
 
 
 def _reminder_is_due(incident: Incident, now: datetime) -> bool:

@@ -1,6 +1,7 @@
 """The real SDK, sending to a loopback server. As a worker's CELERY_IMPORTS, this starts it from the settings."""
 
 import gzip
+import json
 from contextlib import contextmanager
 
 import sentry_sdk
@@ -30,7 +31,7 @@ def sentry_at(server):
 
 def items(server, kind):
     bodies = [gzip.decompress(r.body) if r.headers["Content-Encoding"] else r.body for r in list(server.received)]
-    return [item.payload.json for body in bodies for item in Envelope.deserialize(body) if item.type == kind]
+    return [json.loads(item.get_bytes()) for body in bodies for item in Envelope.deserialize(body) if item.type == kind]
 
 
 if dsn := getattr(settings, "TEST_SENTRY_DSN", None):

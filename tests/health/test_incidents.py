@@ -6,7 +6,7 @@ from health import incidents
 from health.models import Alert, Incident
 from jobs import db
 from jobs.errors import Refused
-from jobs.models import Action
+from jobs.models import Action, Lease
 from tests.health import tasks
 from tests.health.scene import HOURLY, MINUTELY, entry, instant
 from tests.health.tasks import set_mood
@@ -36,6 +36,19 @@ def test_a_failing_job_does_not_recover_because_the_owner_died(scene, watch):
     set_mood("fail")
     scene.start("10:30", tea=entry(HOURLY, tasks.moody)).run("11:00").stop_beat()
     assert watch.at("11:00:05", "12:05", "12:10") == [("opened", "failed"), ("opened", "no_owner")]
+
+
+def test_a_recovery_names_the_cause_that_was_alerted(scene, watch):
+    scene.start("10:30", hourly=entry(HOURLY)).stop_beat()
+    watch.at("11:05")
+    scene.restart_beat()
+    Lease.objects.update(expires_at=instant("11:06"))
+    beat, scene.beat = scene.beat, None  # It has the lease, and has yet to make its first pass.
+    assert scene.assess("11:05:01").problems[0].cause == "owner_behind"
+    assert watch.at("11:05:01") == []
+    scene.beat = beat
+    scene.run("11:05:02")
+    assert watch.at("11:05:03") == [("recovered", "no_owner")]
 
 
 def test_a_missing_worker_is_alerted_only_once_a_run_is_late(scene, watch):
