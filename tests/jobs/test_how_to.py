@@ -1,0 +1,143 @@
+"""The examples in docs/how-to.md and docs/testing.md, run as they are printed."""
+
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from types import ModuleType
+from unittest import mock
+
+import pytest
+from celery import current_app
+from django.core import mail
+from django.db import connection
+from django.test.utils import isolate_apps
+
+from jobs import job, retention
+from jobs.models import Run, Ticket
+from jobs.testing import assert_once, enqueued, run_job
+
+DOCS = Path(__file__).parents[2] / "docs"
+HOW_TO, TESTING = (DOCS.joinpath(name).read_text() for name in ("how-to.md", "testing.md"))
+NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@pytest.fixture(scope="module")
+def manual():
+    """One module that stands for every file of the examples' project."""
+    club, known = ModuleType("club"), set(current_app.tasks)
+    club.bank, club.video = mock.Mock(), mock.Mock()
+    modules = dict.fromkeys(["club", "club.models", "club.tasks", "club.tests"], club)
+    with pytest.MonkeyPatch.context() as patch, isolate_apps("tests.club"):
+        for name, module in modules.items():
+            patch.setitem(sys.modules, name, module)
+        for code in re.findall(r"```python\n(.*?)```", HOW_TO + TESTING, re.DOTALL):
+            path = re.match(r"# (\S+)\.py\n", code)[1]
+            # A model has to be in an installed app.
+            club.__name__ = "tests.club.manual" if path == "club/models" else path.replace("/", ".")
+            exec(compile(code, f"{path}.py", "exec"), vars(club))
+    yield club
+    for name in set(current_app.tasks) - known:
+        current_app.tasks.unregister(name)
+
+
+@pytest.fixture
+def club(manual, transactional_db, settings):
+    for name in ("JOBS_LANES", "JOBS_HISTORY_DAYS", "JOBS_KEY_DAYS"):
+        setattr(settings, name, getattr(manual, name))
+    manual.bank.reset_mock(side_effect=True)
+    with connection.schema_editor() as editor:
+        editor.create_model(manual.Booking)
+        editor.create_model(manual.Entry)
+    yield manual
+    with connection.schema_editor() as editor:
+        editor.delete_model(manual.Entry)
+        editor.delete_model(manual.Booking)
+
+
+def book(club, *hours, **fields):
+    starts = [NOON + timedelta(hours=hour) for hour in hours]
+    return club.Booking.objects.bulk_create(
+        club.Booking(email=f"demo{hour}@example.org", starts_at=start, **fields)
+        for hour, start in zip(hours, starts, strict=True)
+    )
+
+
+@pytest.mark.parametrize(("name", "entries"), [("open_month", 1), ("charge_dues", 2), ("count_lessons", 1)])
+def test_a_keyed_example_takes_effect_once(club, name, entries):
+    book(club, 1, 2)
+    assert_once(getattr(club, name), slot=NOON, count=club.Entry.objects.count, expected=entries)
+
+
+def test_a_hold_is_released_once_and_later(club):
+    booking = club.hold("demo@example.org", NOON)
+    (waiting,) = enqueued(club.release)
+    assert waiting.slot - Run.objects.get().created_at == timedelta(minutes=15)
+    assert not club.release.using(key=booking.pk).enqueue(booking.pk).created
+    assert_once(club.release, args=waiting.args, count=club.Entry.objects.count, expected=1)
+
+
+def test_reviews_are_asked_for_fifty_at_a_time_oldest_first(club):
+    book(club, *range(-1, -53, -1))
+    assert run_job(club.ask_for_reviews, slot=NOON).result["left_over"] == 2
+    run_job(club.ask_for_reviews, slot=NOON, follow=True)
+    assert [message.to for message in mail.outbox] == [["demo-2@example.org"], ["demo-1@example.org"]]
+
+
+def test_a_payment_that_cannot_be_checked_degrades_the_run(club):
+    bad, *_ = book(club, 1, 2, 3)
+    club.bank.status.side_effect = lambda pk, timeout: 1 / (pk - bad.pk)
+    run = run_job(club.check_payments)
+    assert (run.outcome, run.result["failed"], club.Entry.objects.count()) == ("degraded", 1, 2)
+
+
+def test_each_booking_gets_one_room_though_a_crash_repeats_the_call(club):
+    book(club, 1, 2)
+    club.video.create_room.side_effect = lambda idempotency_key, timeout: f"https://example.org/{idempotency_key}"
+    rooms = club.Booking.objects.exclude(video_url="").values("video_url").distinct()
+    assert_once(club.create_rooms, count=rooms.count, expected=2, control=False)
+
+
+def test_the_lane_example_runs_in_its_lane(club, worker):
+    book(club, 1, state="released"), book(club, 2)
+    club.drop_released.enqueue()
+    assert Ticket.objects.get().lane in club.JOBS_LANES
+    worker.drain()
+    assert club.Booking.objects.get().state == "held"
+
+
+def test_a_refund_whose_worker_dies_is_left_to_a_person(club, worker):
+    (booking,) = book(club, 1)
+    club.bank.refund.side_effect = SystemExit
+    club.cancel(booking), club.cancel(booking)
+    with pytest.raises(SystemExit):
+        worker.drain()
+    worker.drain()
+    assert (Run.objects.get().outcome, club.bank.refund.call_count) == ("uncertain", 1)
+
+
+def test_a_renamed_job_keeps_its_keys(club):
+    book(club, 1)
+    old = job(name="club.tasks.before")(club.welcome.declaration.function)
+    with mock.patch.dict(old.declaration.__dict__, name="club.tasks.greet"):  # As the release before had it.
+        run_job(old)
+    book(club, 2)
+    run_job(club.welcome)
+    assert club.Entry.objects.count() == 2
+
+
+def test_the_retention_settings_are_read(club):
+    assert (retention.history_age().days, retention.key_ages()) == (90, {club.charge_dues.name: timedelta(days=400)})
+
+
+@pytest.mark.parametrize("name", re.findall(r"def (test_\w+)", TESTING))
+def test_an_example_test_passes(club, name):
+    getattr(club, name)()
+
+
+def test_the_failure_reads_as_printed(club):
+    with pytest.raises(AssertionError) as failure:
+        assert_once(club.careless, count=club.Entry.objects.count, expected=1)
+    assert f"```text\n{failure.value}\n```" in TESTING
