@@ -47,14 +47,12 @@ def inside(hold: Hold) -> bool:
 @contextmanager
 def transaction(hold: Hold, digests: Sequence[str] = ()) -> Iterator[set[str]]:
     """Commit the block only if `hold` is still valid, together with the given keys. Yields those that are new."""
-    with entered(hold, ENTER_WITH_KEYS if digests else ENTER, digests=array(digests)) as row:
+    with entered(hold, ENTER_WITH_KEYS if digests else ENTER, may_roll_back=not digests, digests=array(digests)) as row:
         yield set((row["fresh"] or "").split())
-        if digests:
-            require_intact()
 
 
 @contextmanager
-def entered(hold: Hold, sql: str, /, **params: Any) -> Iterator[dict[str, Any]]:
+def entered(hold: Hold, sql: str, /, *, may_roll_back: bool = False, **params: Any) -> Iterator[dict[str, Any]]:
     """A fenced transaction whose first statement, a `statement`, does the caller's bookkeeping too."""
     with db.atomic():
         row = statement(hold, sql, **params)
@@ -63,8 +61,7 @@ def entered(hold: Hold, sql: str, /, **params: Any) -> Iterator[dict[str, Any]]:
             yield row
         finally:
             _inside.reset(token)
-        if _aborted():
-            require_intact()
+        _require_intact(may_roll_back)
 
 
 def statement(hold: Hold, sql: str, /, **params: Any) -> dict[str, Any]:
@@ -81,15 +78,6 @@ def array(digests: Iterable[str]) -> str:
     return "{" + ",".join(digests) + "}"
 
 
-def require_intact() -> None:
-    """Django rolls such a transaction back without a word, and the job would go on as if it had taken effect."""
-    if db.connection().needs_rollback or _aborted():
-        raise TransactionManagementError(
-            "This transaction cannot commit: an error inside it was caught, or it was marked for rollback. Let the "
-            "error through, or put the query that may fail in a `with transaction.atomic():` of its own."
-        )
-
-
 def require_outside(hold: Hold, what: str, why: str) -> None:
     if inside(hold) or (db.connection().in_atomic_block and not hold.borrowed):
         raise TransactionManagementError(
@@ -98,6 +86,14 @@ def require_outside(hold: Hold, what: str, why: str) -> None:
         )
 
 
-def _aborted() -> bool:
-    raw = db.connection().connection
-    return raw is not None and raw.info.transaction_status == TransactionStatus.INERROR
+def _require_intact(may_roll_back: bool) -> None:
+    """Django rolls such a transaction back without a word, and the job would go on as if it had taken effect."""
+    connection = db.connection()
+    aborted = (
+        connection.connection is None or connection.connection.info.transaction_status != TransactionStatus.INTRANS
+    )
+    if aborted or (connection.needs_rollback and not may_roll_back):
+        raise TransactionManagementError(
+            "This transaction cannot commit: an error inside it was caught, or it was marked for rollback. Let the "
+            "error through, or put the query that may fail in a `with transaction.atomic():` of its own."
+        )

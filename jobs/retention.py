@@ -43,7 +43,10 @@ SELECT id FROM runs ORDER BY id
 LEFTOVERS = {
     "badrow": "NOT EXISTS (SELECT FROM teei_jobs_sweep WHERE id = c.sweep_id)",
     "rowclaim": LAPSED,
-    "action": "at < %(cutoff)s AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE id = c.run_id OFFSET 0)",
+    # An edit says who made an override, which lasts as long as its row.
+    "action": """at < %(cutoff)s AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE id = c.run_id OFFSET 0) AND NOT (
+        verb = 'edit' AND EXISTS (SELECT FROM teei_jobs_cursor WHERE id = c.cursor_id AND periodic_task_id IS NOT NULL)
+    )""",
     "pause": "until < %(cutoff)s",
     "node": "last_seen < %(cutoff)s",
     "pinnedtable": """id < (SELECT max(id) FROM teei_jobs_pinnedtable WHERE applied)

@@ -94,9 +94,10 @@ def follow(terms: Terms, stored: dict[str, Any]) -> Route:
 
 def portions(terms: Terms, route: Route, position: str | None, stepped: set[str]) -> Iterator[Portion]:
     """The rest of a route, less the rows that earlier attempts dealt with beyond its position."""
+    size = terms.batch or PAGE
     while True:
         began = time.monotonic()
-        places, page = route.read(position, terms.batch or PAGE)
+        places, page = route.read(position, size)
         if not places:
             return
         page = {id: item for id, item in page.items() if id not in stepped}
@@ -106,13 +107,16 @@ def portions(terms: Terms, route: Route, position: str | None, stepped: set[str]
             continue
         known = terms.done_before(page)
         stale_at = _fresh_until(began)
-        for id, position in places.items():
+        for handed_out, (id, position) in enumerate(places.items(), 1):
             if id in page and id not in known:
                 yield Portion([id], {id: page[id]}, position)
             else:
                 yield Portion([], {}, position, already_done=id in known)
             if time.monotonic() > stale_at:
+                size = handed_out  # For a slow function, more would only be thrown away again.
                 break
+        else:
+            size = min(2 * size, PAGE)
 
 
 def second_chances(terms: Terms, sweep: Sweep, attempt: int) -> Iterator[Portion]:

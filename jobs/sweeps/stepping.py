@@ -110,7 +110,6 @@ class Stepper:
                 items = [item for digest, item in by_digest.items() if digest in fresh]
             if items and entered["fresh"]:
                 terms.fn(items if terms.batch else items[0])
-                fence.require_intact()
 
     def _identity(self, portion: Portion) -> dict[str, object]:
         return {"sweep": self._sweep_id, "number": portion.number, "ids": portion.ids, "rows": json.dumps(portion.ids)}

@@ -37,10 +37,10 @@ class Finished:
 @dataclass(frozen=True)
 class Enqueued:
     job: str
-    args: list[Any]
-    kwargs: dict[str, Any]
     key: str | None
     slot: datetime
+    args: list[Any]
+    kwargs: dict[str, Any]
 
 
 def run_job(
@@ -75,7 +75,7 @@ def enqueued(a_job: Task | str | None = None) -> list[Enqueued]:
         if name not in (known := registry.jobs()):
             raise ValueError(f"There is no job called {name!r}.{suggest(name, known)}")
         runs = runs.filter(job=name)
-    return [Enqueued(run.job, *loads(run.arguments), key=run.key, slot=run.slot) for run in runs]
+    return [Enqueued(run.job, run.key, run.slot, *loads(run.arguments)) for run in runs]
 
 
 class Subject:

@@ -132,14 +132,15 @@ def test_the_small_tables_lose_only_what_is_stale():
         PinnedTable.objects.create(digest=f"seen {days}")
     PinnedTable.objects.bulk_create([PinnedTable(digest="applied", applied=True), PinnedTable(digest="arriving")])
     Pause.objects.create(group="still paused", since=ago(50))
-    Cursor.objects.create(name="has a row", periodic_task_id=1, position=ago(40), since=ago(50))
+    edited = Cursor.objects.create(name="has a row", periodic_task_id=1, position=ago(40), since=ago(50))
+    Action.objects.create(at=ago(40), verb="edit", target="an override", cursor=edited)
     remembered = Cursor.objects.create(name="has history", position=ago(40), since=ago(50))
     doubtful = old_run(cursor=remembered, origin="manual", outcome="uncertain", unsettled=True)
     Action.objects.create(at=ago(40), target="a kept run", run=doubtful)
 
     assert is_due()
     assert prune() == dict.fromkeys(["action", "pause", "node", "pinnedtable", "cursor"], 1)
-    assert {action.target for action in Action.objects.all()} == {"1 days", "a kept run"}
+    assert {action.target for action in Action.objects.all()} == {"1 days", "a kept run", "an override"}
     assert {cursor.name for cursor in Cursor.objects.all()} == {"deleted 1", "has a row", "has history"}
     assert {table.digest for table in PinnedTable.objects.all()} == {"seen 1", "applied", "arriving"}
     assert not is_due()

@@ -145,6 +145,7 @@ def swallow_a_database_error(*_):
         lambda run: run.sweep(Member.objects, swallow_a_database_error),
         lambda run: run.once("key", swallow_a_database_error),
         lambda run: run.once("key", transaction.set_rollback, True),
+        lambda run: run.atomic()(swallow_a_database_error)(),
     ],
 )
 def test_a_transaction_that_would_roll_back_in_silence_raises(transactional_db, body):

@@ -117,10 +117,12 @@ def test_rows_read_too_long_ago_are_read_again(monkeypatch, fresh_for, seen):
     ],
     ids=["ordered", "shuffled", "reversed", "distinct", "grouped", "locking"],
 )
-def test_any_ordinary_queryset_is_walked_by_key(queryset):
+def test_any_ordinary_queryset_is_walked_by_key_and_can_be_limited(queryset):
     members(10)
     sweep(queryset)
     assert greeted() == list(range(1, 11))
+    sweep(queryset, limit=3)
+    assert (len(greeted()), counts()) == (13, (3, 0, 0, 7))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
