@@ -36,8 +36,8 @@ logger = logging.getLogger("jobs")
 
 current: ContextVar["Execution | None"] = ContextVar("teei_execution", default=None)
 
-#: Seconds to wait before each try at storing an ending: half a minute in all.
-STORE_AFTER = (0, 0.1, 0.5, 1, 1, *[2] * 14)
+#: Seconds to wait after each failed try at storing an ending: half a minute in all.
+STORE_AFTER = (0.1, 0.5, 1, 1, *[2] * 14, 0)
 
 
 class Execution:
@@ -134,13 +134,13 @@ class Execution:
 
     def _store_patiently(self, ending: Ending) -> bool:
         for tries, pause in enumerate(STORE_AFTER):
-            time.sleep(pause)
             try:
                 return self._store(ending, maybe_stored=tries > 0)
             except db.OUTAGE:
                 if db.connection().in_atomic_block:
                     raise
                 db.disconnect()
+                time.sleep(pause)
         logger.error(
             "The outcome (%s) of run %s of %s went unrecorded: the database is away. Its lease will settle it.",
             *(ending.how, self.hold.run_id, self.hold.job),

@@ -24,10 +24,12 @@ class Session:
         self._raw: Any = None
         self._reset = b""
         self._wrapper: Any = None
+        self._resumed = False
 
     def resume(self) -> None:
         """Hand Django the kept connection, or open one and learn what a new connection looks like."""
         connection: Any = db.connection()
+        self._resumed = True
         if connection.connection is not None or connection.pool:
             return
         if self._wrapper is connection and not self._raw.closed:
@@ -58,6 +60,9 @@ class Session:
         connection = db.connection()
         if connection.connection is self._raw:
             connection.connection = None
+        elif self._resumed:  # The run had some other connection, which we could not reset.
+            connection.close()
+        self._resumed = False
 
     def _forget(self) -> None:
         if self._raw is not None:
