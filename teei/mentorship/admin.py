@@ -14,7 +14,7 @@ admin.site.register([Mentor, Mentee], PersonAdmin)
 class SessionAdmin(admin.ModelAdmin):
     """To move a session, cancel it and book another, which gets its own room and reminders."""
 
-    list_display = ["starts_at", "mentee", "mentor", "status", "room_deleted_at"]
+    list_display = ["starts_at", "status", "mentee", "mentor", "room_deleted_at"]
     list_filter = ["status"]
     search_fields = ["mentee__name", "mentor__name"]
     autocomplete_fields = ["mentor", "mentee"]

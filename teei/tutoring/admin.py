@@ -40,13 +40,14 @@ class OpeningForm(forms.ModelForm):
 
     def clean(self) -> None:
         super().clean()
-        if not self.cleaned_data.get("request_for"):
+        data = self.cleaned_data
+        if self.errors or not data["request_for"]:
             return
-        # Locked until the admin's transaction ends, so that it is still free when it is saved.
-        if Opening.objects.select_for_update().filter(pk=self.instance.pk, held_for__isnull=False).exists():
-            self.add_error("request_for", "This opening is held already. Decline or cancel that booking first.")
-        if (starts_at := self.cleaned_data.get("starts_at", self.instance.starts_at)) and starts_at <= timezone.now():
+        opening = self.instance if self.instance.pk else Opening(tutor=data["tutor"], starts_at=data["starts_at"])
+        if opening.starts_at <= timezone.now():
             self.add_error("request_for", "This opening has passed. Choose a later one.")
+        elif not opening.is_free():
+            self.add_error("request_for", "The tutor is booked already at this time. Choose another opening.")
 
 
 @admin.register(Opening)
@@ -72,7 +73,7 @@ class OpeningAdmin(admin.ModelAdmin):
 class BookingAdmin(admin.ModelAdmin):
     """A booking is made from an opening and changed by actions: saving a form could undo a job's change."""
 
-    list_display = ["starts_at", "learner", "tutor", "status", "answer_by", "has_room"]
+    list_display = ["starts_at", "status", "learner", "tutor", "answer_by", "has_room"]
     list_filter = ["status"]
     search_fields = ["learner__name", "tutor__name"]
     actions = [

@@ -20,13 +20,16 @@ from teei.tutoring.models import (
 )
 
 
-def populate(now: datetime) -> None:
+def populate(now: datetime) -> bool:
+    """Returns whether it made a new timetable."""
     tutors, learners = people(Tutor, 4), people(Learner, 12)
     if not RecurringBooking.objects.filter(tutor__in=tutors).exists():
         history(tutors, learners, now)
-    if not Booking.objects.filter(tutor=tutors[0], starts_at__gt=now).exists():
-        timetable(tutors, learners[:10], now)
-        notice(tutors[0], learners[:10])
+    if Booking.objects.confirmed().filter(tutor=tutors[0], starts_at__gt=now).exists():
+        return False
+    timetable(tutors, learners[:10], now)
+    notice(tutors[0], learners[:10])
+    return True
 
 
 def book(tutor: Tutor, learner: Learner, starts_at: datetime, **fields: Any) -> Booking | None:

@@ -73,14 +73,22 @@ class Opening(models.Model):
     def __str__(self) -> str:
         return f"{self.tutor}, {timezone.localtime(self.starts_at):%a %d %b %H:%M %Z}"
 
+    def is_free(self) -> bool:
+        """Whether no lesson of the tutor's overlaps it. The answer holds until the transaction ends."""
+        Tutor.objects.select_for_update(no_key=True).get(pk=self.tutor_id)
+        overlapping = self.tutor.openings.filter(
+            starts_at__gt=self.starts_at - LESSON, starts_at__lt=self.starts_at + LESSON
+        )
+        return not overlapping.exclude(held_for=None).exists()
+
     def request(self, learner: Learner) -> Booking | None:
         answer_by = min(timezone.now() + ANSWER_WITHIN, self.starts_at)
         return self.book(learner, status=Status.REQUESTED, answer_by=answer_by)
 
     @transaction.atomic
     def book(self, learner: Learner, **fields: Any) -> Booking | None:
-        """Returns None if it is held already."""
-        if not Opening.objects.select_for_update().filter(pk=self.pk, held_for=None).exists():
+        """Returns None if the tutor is booked already."""
+        if not self.is_free():
             return None
         self.held_for = Booking.objects.create(
             tutor=self.tutor, learner=learner, starts_at=self.starts_at, ends_at=self.starts_at + LESSON, **fields

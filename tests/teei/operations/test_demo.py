@@ -17,7 +17,7 @@ def row_counts():
 def demo(settings, stand_ins, redis_server):
     settings.ENVIRONMENT, settings.ESCALATION_EMAILS = "demo", ["operator@example.test"]
     settings.EVENHALL_URL, settings.PROBES_ALLOW_PRIVATE = f"{stand_ins.url}/evenhall/", True
-    settings.CELERY_BROKER_URL = redis_server.url
+    settings.CELERY_BROKER_URL, settings.CELERY_BEAT_SCHEDULE = redis_server.url, PINNED
 
 
 def test_it_refuses_production():
@@ -26,8 +26,10 @@ def test_it_refuses_production():
     assert not Tutor.objects.exists()
 
 
-def test_running_it_again_adds_nothing(demo):
+def test_it_passes_over_disarmed_jobs_and_running_it_again_adds_nothing(demo, settings, capsys):
+    settings.JOBS_ARMED = ["default"]
     call_command("demo")
+    assert "tutoring-send-reminders was not queued" in capsys.readouterr().out
     first = row_counts()
     call_command("demo")
     assert row_counts() == first

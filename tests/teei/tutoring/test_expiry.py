@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from django.db import connection, transaction
@@ -86,3 +87,10 @@ def test_a_held_opening_cannot_be_requested_again():
     unanswered()
     assert Opening.objects.get().request(person(Learner)) is None
     assert Booking.objects.count() == 1
+
+
+@pytest.mark.parametrize(("later_by", "free"), [(-45, True), (-44, False), (44, False), (45, True)])
+def test_an_opening_that_overlaps_a_held_one_cannot_be_requested(later_by, free):
+    held = unanswered()
+    nearby = Opening.objects.create(tutor=held.tutor, starts_at=held.starts_at + timedelta(minutes=later_by))
+    assert bool(nearby.request(person(Learner))) == free
