@@ -1,5 +1,6 @@
 """Reading what happened from the stored rows."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import pairwise
@@ -60,3 +61,15 @@ def blocking(cluster, statement):
         other.execute(statement)
         stuck = "SELECT application_name FROM pg_stat_activity WHERE %(pid)s = ANY(pg_blocking_pids(pid))"
         yield lambda: until(lambda: db.rows(stuck, pid=other.info.backend_pid))[0]["application_name"]
+
+
+@contextmanager
+def left_open(transaction):
+    """Enter a transaction on another connection and go no further, as a frozen process would."""
+    with ThreadPoolExecutor(1) as elsewhere:
+        elsewhere.submit(transaction.__enter__).result()
+        try:
+            yield
+        finally:
+            elsewhere.submit(transaction.__exit__, None, None, None).exception()
+            elsewhere.submit(db.disconnect).result()

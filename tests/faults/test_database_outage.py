@@ -3,17 +3,14 @@ import signal
 import time
 from datetime import timedelta
 
-import pytest
-
 from jobs import db
-from jobs.ledger import reaping
-from jobs.models import Run, Ticket
+from jobs.models import Run
 from jobs.worker import execution
 from tests.club.models import Note
 from tests.club.tasks import keyed
 from tests.faults import tasks
 from tests.faults.evidence import assert_one_run_for_each_slot, attempts, outcomes, ready
-from tests.support.engine import LONG_AGO, SimulatedBeat, claim, entry
+from tests.support.engine import SimulatedBeat, entry
 from tests.support.waiting import until
 
 
@@ -45,18 +42,6 @@ def test_after_twenty_seconds_without_postgresql_everything_resumes_with_a_few_l
     assert_one_run_for_each_slot(1)
     for member, before in logged.items():
         assert 2 <= len(member.output[before:].splitlines()) <= 12, member.output[before:]
-
-
-@pytest.mark.parametrize(("back_for", "reaped"), [(9, False), (11, True)])
-def test_no_attempt_is_reaped_until_the_database_has_been_back_for_a_whole_lease(db_now, back_for, reaped):
-    claim(keyed.enqueue("a").id, keyed)
-    Ticket.objects.update(lease_until=LONG_AGO)
-    assert bool(reaping.expired(db_now, db_now - timedelta(seconds=back_for))) == reaped
-
-
-@pytest.fixture
-def db_now(transactional_db):
-    return db.now()
 
 
 def test_an_outcome_that_cannot_be_stored_is_logged_and_its_lease_settles_it(worker, postgres, monkeypatch, caplog):

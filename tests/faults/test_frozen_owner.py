@@ -1,5 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from uuid import uuid4
 
 import pytest
@@ -9,7 +8,7 @@ from jobs.models import Lease, Run
 from jobs.owner import lease
 from jobs.owner.lease import Deposed, OwnerLease
 from tests.club.models import Note
-from tests.faults.evidence import PROMISED, assert_one_run_for_each_slot, blocking, lease_of, ready
+from tests.faults.evidence import PROMISED, assert_one_run_for_each_slot, blocking, lease_of, left_open, ready
 from tests.support.engine import LONG_AGO, entry
 from tests.support.waiting import until
 
@@ -75,14 +74,3 @@ def test_an_open_transaction_would_block_the_takeover_if_nobody_ended_it(expired
             until(standby.take)
         assert not standby.take()
         assert Lease.objects.get().name == owner
-
-
-@contextmanager
-def left_open(transaction):
-    with ThreadPoolExecutor(1) as elsewhere:
-        elsewhere.submit(transaction.__enter__).result()
-        try:
-            yield
-        finally:
-            elsewhere.submit(transaction.__exit__, None, None, None).exception()
-            elsewhere.submit(db.disconnect).result()
