@@ -52,7 +52,7 @@ class Visitor:
         run_id = re.search(r"[0-9a-f]{8}-[0-9a-f-]{27}", task["args"])[0]
         page = self.site.get(f"/admin/teei_jobs/run/{run_id}/").raise_for_status()
         assert run_id in page.url.path  # The admin sends an unknown id back to its index.
-        assert "succeeded" in page.text.lower()
+        assert re.search(r"<title>\s*Succeeded", page.text)
         assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', page.text)
         assert any("/admin/" not in asset for asset in assets)
         for asset in assets:
