@@ -11,7 +11,7 @@ from celery.concurrency import get_implementation
 
 from jobs import conf, db, registry
 from jobs.delivery.messages import RUN_HEADER
-from jobs.worker import process
+from jobs.worker import process, reconnecting
 from jobs.worker.intake import HEAD_START, intake
 from jobs.worker.reporter import Reporter
 
@@ -75,6 +75,7 @@ def notice_retry(headers: dict[str, Any], body: Any, **_: Any) -> None:
 
 @signals.worker_ready.connect
 def start_reporting(sender: Any, **_: Any) -> None:
+    reconnecting.protect(sender)
     if problem := db.unfit():
         logger.error(problem)
         return
