@@ -137,15 +137,15 @@ def measure(plans: bool) -> float:
     for name, (url, repeats) in pages.items():
         with CaptureQueriesContext(connection) as captured:  # Also the warm-up.
             assert client.get(url).status_code == 200
-        queries, times = [query["sql"] for query in captured], []
+        queries, times, cpu = [query["sql"] for query in captured], [], time.process_time()
         for _ in range(repeats):
             started = time.perf_counter()
             client.get(url)
             times.append(1000 * (time.perf_counter() - started))
-        medians[name] = median(times)
-        print(
-            f"{name}: median {medians[name]:.0f} ms of {repeats}, slowest {max(times):.0f} ms, {len(queries)} queries"
-        )
+        medians[name], cpu = median(times), 1000 * (time.process_time() - cpu) / repeats
+        spread = f"{min(times):.0f} to {max(times):.0f}"
+        print(f"{name}: median {medians[name]:.0f} ms of {repeats} ({spread}), Python's CPU {cpu:.0f} ms", end=", ")
+        print(len(queries), "queries")
         if plans:
             explain([sql for sql in queries if "teei_jobs_run" in sql])
     return medians["overview"]

@@ -15,7 +15,8 @@ PAGE, ALERTS_SHOWN = 25, 20
 
 
 def context(query: QueryDict) -> dict[str, Any]:
-    open_first = Incident.here().order_by(F("closed_at").desc(nulls_first=True), "-opened_at", "-pk")
+    # The open ones first, and "critical" sorts before "warning".
+    open_first = Incident.here().order_by(F("closed_at").desc(nulls_first=True), "severity", "-opened_at", "-pk")
     page = Paginator(open_first, PAGE).get_page(query.get("page"))
     alerts = list(Alert.objects.filter(incident__in=list(page)).order_by("-created_at", "pk"))
     for incident in page:

@@ -77,17 +77,16 @@ def _search(found: Sequence[Verdict], text: str) -> Sequence[Verdict]:
 
 
 def _headline(assessment: Assessment, open_incidents: Mapping[str, Incident]) -> dict[str, Any]:
-    """The problems that jobs share, then the worst of the jobs that are wrong by themselves."""
+    """Every problem that jobs share, and the worst of the jobs that are wrong by themselves."""
     # Only the watchdog asks the peers, so their incidents are all that this process knows of them.
     peers = [each for each in open_incidents.values() if each.cause == Cause.PEER and not each.clear_since]
-    problems: list[Problem | Incident] = [*assessment.problems, *peers]
-    shared = {problem.key for problem in problems}
-    sick = [each for each in assessment.verdicts if each.severity != Severity.OK and each.incident_key not in shared]
+    own = [concern for concern in assessment.concerns() if concern not in assessment.problems]
+    concerns: list[Problem | Incident] = [*assessment.problems, *peers, *own[:NAMED_AT_THE_TOP]]
+    concerns.sort(key=lambda concern: -Severity(concern.severity).rank)
     counts = Counter(verdict.severity for verdict in assessment.verdicts)
     return {
-        "severity": max([assessment.severity, *(Severity(peer.severity) for peer in peers)], key=lambda s: s.rank),
-        "problems": [(problem, open_incidents.get(problem.key)) for problem in problems],
+        "severity": concerns[0].severity if concerns else Severity.OK,
         "tally": ", ".join(f"{count:,} {TALLIED[severity]}" for severity, count in counts.items()),
-        "worst": [(each, open_incidents.get(each.incident_key)) for each in sick[:NAMED_AT_THE_TOP]],
-        "more_sick": max(0, len(sick) - NAMED_AT_THE_TOP),
+        "concerns": [(each, each in own[:NAMED_AT_THE_TOP], open_incidents.get(each.key)) for each in concerns],
+        "more_sick": len(own[NAMED_AT_THE_TOP:]),
     }

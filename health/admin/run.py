@@ -86,7 +86,10 @@ def context(run_id: UUID) -> dict[str, Any] | None:
         "earlier": earlier,
         "span": _lay_out(legs),
         "errors": [leg for leg in reversed(legs) if leg.traceback],
-        "sweeps": [_progress(sweep) for sweep in Sweep.objects.filter(run=run_id).defer("route").order_by("pk")],
+        "sweeps": [
+            _progress(sweep, run.state == "running")
+            for sweep in Sweep.objects.filter(run=run_id).defer("route").order_by("pk")
+        ],
         "parents": history.runs().filter(pk=run.parent_id),
         "children": children.order_by("pk")[:CHILDREN_SHOWN],
         "child_count": children.count(),
@@ -111,12 +114,14 @@ def _lay_out(legs: list[Leg]) -> dict[str, Any] | None:
     return {"start": start, "seconds": whole}
 
 
-def _progress(sweep: Sweep) -> dict[str, Any]:
+def _progress(sweep: Sweep, running: bool) -> dict[str, Any]:
+    # What is left is counted only when a sweep stops. Before that, a bar would look full.
+    sized = sweep.finished or (sweep.left_over > 0 and not running)
     counts = [
         ("succeeded", "done", sweep.done),
         ("sent", "already done", sweep.already_done),
         ("failed", "failed", sweep.failed),
-        ("waiting", "left over", sweep.left_over),
+        *[("waiting", "left over", sweep.left_over)] * sized,
     ]
     whole, before, parts = sum(count for *_, count in counts) or 1, 0, []
     for state, words, count in counts:
@@ -124,7 +129,7 @@ def _progress(sweep: Sweep) -> dict[str, Any]:
         parts.append({"state": state, "words": words, "count": count, **place})
         before += count
     bad_rows = BadRow.objects.filter(sweep=sweep).order_by("pk")[:BAD_ROWS_SHOWN]
-    return {"sweep": sweep, "parts": parts, "bad_rows": bad_rows}
+    return {"sweep": sweep, "sized": sized, "parts": parts, "bad_rows": bad_rows}
 
 
 def _result(run_id: UUID) -> str:

@@ -78,6 +78,7 @@ def tab_to(page, target):
 
 
 def test_every_page_keeps_markup_as_text_fits_a_phone_and_is_legible_in_both_themes(every_page, visit):
+    faults = []
     with visit(every_page[0]) as page:
         for address in every_page:
             page.goto(address)
@@ -88,8 +89,10 @@ def test_every_page_keeps_markup_as_text_fits_a_phone_and_is_legible_in_both_the
                 page.set_viewport_size({"width": width, "height": 800})
                 page.emulate_media(color_scheme=scheme)
                 page.evaluate("document.getAnimations().forEach((each) => each.finish())")
-                assert page.evaluate("document.documentElement.scrollWidth") <= width, (address, width)
-                assert page.evaluate(FAINT_TEXT) == [], (address, scheme)
+                if (needed := page.evaluate("document.documentElement.scrollWidth")) > width:
+                    faults.append(f"{address} needs {needed} of {width} pixels")
+                faults += [f"{address} in {scheme}: {text[:40]!r} is faint" for text in page.evaluate(FAINT_TEXT)]
+        assert not faults, "\n".join(faults)
 
         page.goto(url("overview", show="healthy"))
         page.get_by_role("radio", name="Failing").check()

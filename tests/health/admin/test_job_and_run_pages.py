@@ -7,6 +7,7 @@ from django.db.models import F
 from health.admin import flower, plots
 from jobs import operations
 from jobs.models import Attempt, Cursor, Run
+from jobs.models.sweeps import Sweep
 from tests.club.models import Member
 from tests.health.admin import jobs
 from tests.health.admin.helpers import claim, key, latest, lose, open_incident, schedule, url, words
@@ -132,3 +133,13 @@ def test_skipped_slots_and_missing_runs_have_pages_that_say_so(settings, worker,
     assert "3 slots" in text
     assert skipped.reason in text
     assert admin_client.get(url("run_change", uuid4())).status_code == 404
+
+
+def test_a_sweep_under_way_is_not_drawn_as_complete(worker, admin_client):
+    run = jobs.walk.enqueue()
+    claim(run.id)
+    Sweep.objects.create(run_id=run.id, model="club.Member", done=40)
+    page = admin_client.get(url("run_change", run.id))
+    assert "Under way" in words(page)
+    assert "40 done" in words(page)
+    assert "left over" not in page.text
