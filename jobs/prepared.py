@@ -1,9 +1,8 @@
 """The few statements that every run executes. Planning one costs more than running it, so the server keeps the plan."""
 
 import time
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import psycopg
 from django.db import DatabaseError
@@ -16,25 +15,37 @@ from jobs import db
 REPLAN_EVERY = 2.0
 
 
-@dataclass
 class Plans:
-    usable: bool
-    made_at: float
+    """The prepared statements of one connection."""
 
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+        # A pooler, which may hand each transaction to another backend, tells its clients a made-up pid.
+        self.usable = raw.execute("SELECT pg_backend_pid()", prepare=False).fetchone()[0] == raw.info.backend_pid
+        self._made_at = time.monotonic()
+        # A cursor that is given the same statement again keeps the adapters that it looked up.
+        self._cursor = lru_cache(maxsize=32)(lambda sql: (psycopg.Cursor(raw, row_factory=dict_row), sql))
 
-_plans: WeakKeyDictionary[Any, Plans] = WeakKeyDictionary()
+    def cursor_for(self, sql: str) -> tuple[Any, str]:
+        if time.monotonic() - self._made_at > REPLAN_EVERY:
+            self.raw.execute("DISCARD PLANS", prepare=False)
+            self._made_at = time.monotonic()
+        return self._cursor(sql)
 
 
 def rows(sql: str, /, **params: Any) -> list[dict[str, Any]]:
     """Like `db.rows`, which it falls back to behind a pooler."""
     connection: Any = db.connection()
-    connection.ensure_connection()
-    raw = connection.connection
+    if (raw := connection.connection) is None:
+        connection.ensure_connection()
+        raw = connection.connection
     with connection.wrap_database_errors:
-        plans = _plans_of(raw)
-        cursor = psycopg.Cursor(raw, row_factory=dict_row)
-    if not plans.usable:
-        return db.rows(sql, **params)
+        plans = getattr(connection, "teei_plans", None)
+        if plans is None or plans.raw is not raw:
+            plans = connection.teei_plans = Plans(raw)
+        if not plans.usable:
+            return db.rows(sql, **params)
+        cursor, sql = plans.cursor_for(sql)
 
     wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
     threshold, raw.prepare_threshold = raw.prepare_threshold, 1
@@ -50,15 +61,3 @@ def rows(sql: str, /, **params: Any) -> list[dict[str, Any]]:
     finally:
         raw.prepare_threshold = threshold
     return cursor.fetchall()
-
-
-def _plans_of(raw: Any) -> Plans:
-    now = time.monotonic()
-    if (plans := _plans.get(raw)) is None:
-        # A pooler, which may hand each transaction to another backend, tells its clients a made-up pid.
-        (pid,) = raw.execute("SELECT pg_backend_pid()", prepare=False).fetchone()
-        plans = _plans[raw] = Plans(pid == raw.info.backend_pid, now)
-    elif plans.usable and now - plans.made_at > REPLAN_EVERY:
-        raw.execute("DISCARD PLANS", prepare=False)
-        plans.made_at = now
-    return plans
