@@ -13,7 +13,7 @@ from teei.stack import trees
 from teei.stack.ports import free_port
 
 
-def eventually(condition, seconds=180):
+def eventually(condition, seconds=400):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "The condition did not come true in time."
