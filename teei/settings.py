@@ -112,6 +112,7 @@ JOBS_OWNER = "language"
 JOBS_DEPLOYMENT = env.text("JOBS_DEPLOYMENT", "language").lower()
 if env.words("JOBS_ARMED"):  # Left unset it is an alarm, where "none" is a decision.
     JOBS_ARMED = env.choices("JOBS_ARMED", ("*", *schedule.GROUPS))
+JOBS_HISTORY_DAYS = env.number("JOBS_HISTORY_DAYS", 30)
 JOBS_LANES = schedule.LANES
 JOBS_TASKS = {"jobs.outbox.mail": {"lane": "mail"}}
 

@@ -40,7 +40,7 @@ class StaleJobs(models.QuerySet["StaleJob"]):
         stale = {verdict["name"]: verdict["reason"] for verdict in verdicts if is_stale(verdict)}
         self.open().exclude(name__in=stale).update(recovered_at=now)
         rows = [StaleJob(name=name, reason=stale[name], noticed_at=now) for name in sorted(stale)]
-        self.bulk_create(rows, ignore_conflicts=True)
+        StaleJob.objects.bulk_create(rows, ignore_conflicts=True)
         return sorted(stale)
 
     def to_escalate(self, now: datetime) -> Self:

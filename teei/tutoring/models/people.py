@@ -24,7 +24,7 @@ class Tutor(Person):
 
 class Learners(models.QuerySet):
     def lapsed(self, now: datetime) -> Self:
-        """Those whose last lesson was one to three months ago, with none to come. Each has a `last_lesson`."""
+        """Those whose last lesson was one to three months ago, with none to come."""
         return (
             self.filter(wants_news=True)
             .exclude(bookings__status__in=[Status.REQUESTED, Status.CONFIRMED])
@@ -39,5 +39,7 @@ class Learner(Person):
         max_length=255, blank=True, help_text="The push token of their phone, if they have the app."
     )
     wants_news = models.BooleanField(default=True, help_text="If not, they hear only about their own bookings.")
+
+    last_lesson: datetime  # Only on those that `lapsed` returns.
 
     objects = Learners.as_manager()
