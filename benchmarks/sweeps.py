@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from uuid import uuid4
 
 from django.db import transaction
 
@@ -49,15 +48,16 @@ def races(rig):
     yield Race(
         f"Keyed sweep of {rig.size(ROWS):,} rows, in batches of {BATCH:,}",
         {
-            "teei": partial(timed, ROWS, lambda rig: work.sweeps(uuid4().hex, BATCH)),
+            "teei, writing with bulk_create": partial(timed, ROWS, lambda rig: work.sweeps("bulk_create", BATCH)),
             "The same batches, unguarded": partial(timed, ROWS, unguarded_batches),
+            "teei, writing with one INSERT": partial(timed, ROWS, lambda rig: work.sweeps("sql", BATCH)),
             "One SQL statement, with keys": partial(timed, ROWS, lambda rig: rig.sql(KEYED_STATEMENT)),
         },
     )
     yield Race(
         f"Keyed sweep of {rig.size(SINGLE_ROWS):,} rows, one at a time",
         {
-            "teei": partial(timed, SINGLE_ROWS, lambda rig: work.sweeps(uuid4().hex, None)),
+            "teei": partial(timed, SINGLE_ROWS, lambda rig: work.sweeps("create")),
             "get_or_create on a key, and the effect": partial(timed, SINGLE_ROWS, get_or_create),
         },
     )

@@ -3,6 +3,7 @@
 import time
 
 from celery import shared_task, signals
+from django.db import connection
 
 from jobs import job
 from tests.club.models import Member, Note
@@ -57,7 +58,15 @@ def greet(members):
     Note.objects.bulk_create(Note(text=str(member.pk)) for member in members)
 
 
+def greet_in_sql(members):
+    with connection.cursor() as cursor:
+        ids = ",".join(str(member.pk) for member in members)
+        cursor.execute("INSERT INTO club_note (text, attempt, pid) SELECT unnest(%s::text[]), 0, 0", [f"{{{ids}}}"])
+
+
+EFFECTS = {"bulk_create": greet, "sql": greet_in_sql, "create": lambda member: Note.write(str(member.pk))}
+
+
 @job(time_limit=3600)
-def sweeps(run, prefix, batch):
-    fn = greet if batch else lambda member: Note.write(str(member.pk))
-    run.sweep(Member.objects.all(), fn, key=lambda member: f"{prefix}:{member.pk}", batch=batch)
+def sweeps(run, effect, batch=None):
+    run.sweep(Member.objects.all(), EFFECTS[effect], key=lambda member: member.pk, batch=batch)
