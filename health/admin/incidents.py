@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from django.core.paginator import Paginator
+from django.core.paginator import Page, Paginator
 from django.db.models import F, Q, QuerySet
 from django.http import QueryDict
 
@@ -17,7 +17,7 @@ PAGE, ALERTS_SHOWN = 25, 20
 def context(query: QueryDict) -> dict[str, Any]:
     # The open ones first, and "critical" sorts before "warning".
     open_first = Incident.here().order_by(F("closed_at").desc(nulls_first=True), "severity", "-opened_at", "-pk")
-    page = Paginator(open_first, PAGE).get_page(query.get("page"))
+    page: Page[Any] = Paginator(open_first, PAGE).get_page(query.get("page"))
     alerts = list(Alert.objects.filter(incident__in=list(page)).order_by("-created_at", "pk"))
     for incident in page:
         its = [alert for alert in alerts if alert.incident_id == incident.pk]

@@ -25,8 +25,8 @@ SHOWN_BY = {
 
 
 def context(key: str) -> dict[str, Any] | None:
-    assessment = verdicts.assess(snapshot.take())
-    if not (verdict := _find(assessment.verdicts, key)):
+    facts = snapshot.take()
+    if not (verdict := _find(verdicts.assess(facts).verdicts, key)):
         return None
     subject = verdict.subject
     runs = history.latest_runs(subject)
@@ -35,7 +35,7 @@ def context(key: str) -> dict[str, Any] | None:
     mine = {"cursor": subject.cursor_id} if subject.periodic else {"job": subject.job}
     return {
         "title": subject.name,
-        "now": assessment.snapshot.now,
+        "now": facts.now,
         "verdict": verdict,
         "subject": subject,
         "incident": incidents.open_by_key().get(verdict.incident_key),

@@ -18,8 +18,8 @@ TALLIED = {Severity.CRITICAL: "critical", Severity.WARNING: "with a warning", Se
 
 
 def context(query: QueryDict) -> dict[str, Any]:
-    assessment = verdicts.assess(snapshot.take())
-    facts, open_incidents = assessment.snapshot, incidents.open_by_key()
+    facts = snapshot.take()
+    assessment, open_incidents = verdicts.assess(facts), incidents.open_by_key()
     matching = _search(assessment.verdicts, query.get("q", ""))
     shown = query.get("show", "").strip().lower()
     if shown not in FILTERS:
