@@ -72,7 +72,7 @@ def latest_slots(subjects: Sequence[Subject]) -> dict[str, list[str]]:
         job_keys=[key for key, _ in jobs],
         jobs=[name for _, name in jobs],
     )
-    slots = defaultdict(list)
+    slots: dict[str, list[str]] = defaultdict(list)
     for row in found:
         for state, size in zip(row["states"], row["sizes"], strict=True):
             slots[row["key"]] += [state] * min(size, LENGTH)

@@ -68,7 +68,8 @@ def duration(length: float | timedelta | None) -> str:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 10:
         return f"{seconds:.2g} s"
-    parts, rest = [], round(seconds)
+    parts: list[str] = []
+    rest = round(seconds)
     for unit, size in UNITS:
         count, rest = divmod(rest, size)
         if count or parts:
