@@ -11,7 +11,7 @@ from teei.stack import trees
 from teei.stack.errors import StackError
 from teei.stack.files import write_private
 from teei.stack.ports import free_port, is_free
-from teei.stack.processes import Process
+from teei.stack.processes import PATIENCE, Process
 
 DEFAULT = Path(".teei")
 
@@ -65,13 +65,22 @@ class Home:
 
     def _stop_leftovers(self) -> None:
         """A `teei up` that was killed outright could not stop its processes, and they hold its ports and data."""
-        everyone = []
         for path in self.pids.glob("*.pid"):
-            with suppress(psutil.NoSuchProcess):
-                process = psutil.Process(int(path.read_text()))
-                # One that is younger than the file has only inherited the number.
-                if process.create_time() <= path.stat().st_mtime + 1:
-                    everyone += trees.family(process.pid)
+            family = _noted_family(path)
+            if path.stem == "postgresql":
+                # Killed, it would leave a lock file that bars its successor until some parent had reaped it.
+                trees.send(family, signal.SIGCONT)
+                trees.send(family[:1], signal.SIGINT)
+                trees.wait_until_gone(family, PATIENCE)
+            trees.send(family, signal.SIGKILL)
+            trees.wait_until_gone(family, PATIENCE)
             path.unlink()
-        trees.send(everyone, signal.SIGKILL)
-        trees.wait_until_gone(everyone, 10)
+
+
+def _noted_family(path: Path) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(int(path.read_text()))
+        # One that is younger than the file has only inherited the number.
+        if process.create_time() <= path.stat().st_mtime + 1:
+            return trees.family(process.pid)
+    return []

@@ -7,6 +7,7 @@ import pytest
 import redis
 
 from teei.stack.errors import StackError
+from teei.stack.home import Home
 from teei.stack.servers import Postgres, Redis
 
 
@@ -82,3 +83,13 @@ def test_redis_is_on_loopback_behind_a_password_that_no_command_line_shows(tmp_p
         assert server.password not in " ".join(psutil.Process(server.pid).cmdline())
         with pytest.raises(redis.AuthenticationError):
             redis.Redis("127.0.0.1", server.port, retry=None).ping()
+
+
+def test_an_abandoned_postgres_makes_way_although_nobody_reaps_it(postgres):
+    home = Home(postgres.directory)
+    home.pids.mkdir()
+    home.note(postgres)
+
+    with home.occupied(), Postgres(postgres.directory, postgres.port, ["fsync=off"]) as successor:
+        assert ask(successor, "select 1") == 1
+    postgres.start()
