@@ -5,6 +5,7 @@ import logging
 import traceback
 from functools import cache
 from itertools import count
+from typing import Any
 
 from django.db import transaction
 
@@ -111,5 +112,5 @@ class Stepper:
             if items and entered["fresh"]:
                 terms.fn(items if terms.batch else items[0])
 
-    def _identity(self, portion: Portion) -> dict[str, object]:
+    def _identity(self, portion: Portion) -> dict[str, Any]:
         return {"sweep": self._sweep_id, "number": portion.number, "ids": portion.ids, "rows": json.dumps(portion.ids)}

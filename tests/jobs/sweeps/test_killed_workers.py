@@ -5,9 +5,10 @@ from datetime import timedelta
 
 import pytest
 from django.db.models import Count
+from django.db.models.functions import Now
 
 from jobs import db
-from jobs.models import Attempt
+from jobs.models import Attempt, Ticket
 from tests.club.models import Note
 from tests.jobs.sweeps import doomed
 from tests.jobs.sweeps.helpers import counts, each_once, endings, greeted, members
@@ -53,8 +54,7 @@ def test_the_rows_that_a_killed_round_had_not_reached_are_free_when_its_lease_en
     cluster.worker(concurrency=1)
     assert (doomed.a_round(), len(greeted())) == (None, 15)  # Another run finds every row held.
     first_worker.kill()
-    killed_at = db.now()
+    assert not Ticket.objects.filter(lease_until__gt=Now() + timedelta(seconds=10)).exists()
     assert until(lambda: handle.outcome) == "succeeded"
     assert each_once(30)
     assert Counter(Note.objects.values_list("attempt", flat=True)) == {1: 15, 2: 15}
-    assert Note.objects.latest("at").at - killed_at < timedelta(seconds=15)
