@@ -1,5 +1,7 @@
 """Health as of now, with an answer even when the database has none."""
 
+import logging
+
 from django.db import ProgrammingError
 
 from health import snapshot
@@ -8,6 +10,8 @@ from health.verdicts import Assessment, Problem, assess
 from health.wording import sentence
 from jobs import db
 from jobs.text import summary
+
+logger = logging.getLogger("health")
 
 UNREADABLE = (*db.OUTAGE, ProgrammingError)
 
@@ -20,12 +24,18 @@ def checkup() -> Assessment:
     except UNREADABLE as error:
         if not db.connection().in_atomic_block:
             db.disconnect()
-        return Assessment(None, [unreadable(error)])
+        return Assessment(None, [blinded_by(error)])
+    except Exception as error:  # Such as a task module that cannot be imported. A traceback would exit 1, a warning.
+        logger.exception("Health cannot be judged.")
+        return Assessment(None, [blinded_by(error)])
 
 
-def unreadable(error: Exception) -> Problem:
-    trouble = "cannot be reached" if isinstance(error, db.OUTAGE) else "cannot be read, and may lack migrations"
-    return no_database(f"the database {trouble} ({summary(error)})")
+def blinded_by(error: Exception) -> Problem:
+    if isinstance(error, UNREADABLE):
+        trouble = "cannot be reached" if isinstance(error, db.OUTAGE) else "cannot be read, and may lack migrations"
+        return no_database(f"the database {trouble} ({summary(error)})")
+    reason = sentence(f"health cannot be judged: {summary(error)}")
+    return Problem("database", "Health", Cause.BLIND, Severity.CRITICAL, reason)
 
 
 def no_database(clause: str) -> Problem:

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 
 
 def when(instant: datetime | None) -> str:
-    return f"{instant.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC".replace(":00 UTC", " UTC") if instant else "never"
+    if instant is None:
+        return "never"
+    return f"{instant.astimezone(UTC).isoformat(' ', 'seconds')[:19].removesuffix(':00')} UTC"
 
 
 def count(number: int, noun: str) -> str:

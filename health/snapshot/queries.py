@@ -1,5 +1,7 @@
 """Every statement of a snapshot. History is read only by index, a few rows for each periodic task."""
 
+from datetime import datetime
+
 from health.facts import TREND, Marks
 
 #: The planner takes a probe for each periodic task to be costly, and would spend longer compiling than running it.
@@ -7,12 +9,17 @@ BEGIN = """
 SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off; SET LOCAL statement_timeout = '15s'
 """
 
-MARKS = ", ".join(f"m.{column}" for column in Marks._fields)
+#: Django's loader of times is written in Python, and would take half of a snapshot. These come as text instead.
+MARKED_TIMES = [column for column, kind in Marks.__annotations__.items() if kind == datetime | None]
+PERIODIC_TIMES = [*MARKED_TIMES, "since", "next_due"]
+
+MARKS = ", ".join(f"m.{column}{'::text' * (column in MARKED_TIMES)}" for column in Marks._fields)
 
 # A cursor without timing, or no cursor, means that no owner has read the row yet.
 PERIODIC = f"""
-SELECT p.id AS row_id, c.id AS cursor_id, p.name, btrim(p.task) AS job, p.enabled, c.timing::text, c.problem, c.since,
-    c.next_due, c.arguments, c.options->>'queue' AS queue, c.pin->>'name' AS entry, c.retired_at IS NOT NULL AS retired,
+SELECT p.id AS row_id, c.id AS cursor_id, p.name, btrim(p.task) AS job, p.enabled, c.timing::text, c.problem,
+    c.since::text, c.next_due::text, c.arguments,
+    c.options->>'queue' AS queue, c.pin->>'name' AS entry, c.retired_at IS NOT NULL AS retired,
     c.timing->>'kind' = 'polled' AS polled, c.one_off AND NOT p.enabled AND c.last_slot >= c.since AS spent,
     CASE WHEN NOT p.enabled AND NOT c.one_off AND c.ends_at IS NULL AND c.pin->>'enabled' IS DISTINCT FROM 'false'
         THEN CASE WHEN c.enabled THEN %(now)s ELSE c.since END END AS disabled_at,

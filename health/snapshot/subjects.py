@@ -39,13 +39,13 @@ class Subjects:
         self._tickets = self._by_key(tickets)
         self._retries = self._by_key(db.rows(queries.RETRIES))
         self._unsettled = self._by_key(db.rows(queries.UNSETTLED))
-        self._enqueued = self._by_key(db.rows(queries.ENQUEUED))
+        self._enqueued = self._by_key(_with_times(db.rows(queries.ENQUEUED), queries.MARKED_TIMES))
         self._dropped = {row["cursor_id"]: row for row in db.rows(queries.DROPPED)}
         self._left_over = {row["cursor_id"]: tuple(row["left_over"]) for row in db.rows(queries.LEFT_OVER)}
         self._pauses = {row["cursor_id"] or row["group"]: Pause(**row) for row in db.rows(queries.PAUSES)}
 
     def all(self) -> list[Subject]:
-        found = db.rows(queries.PERIODIC, now=self._now)
+        found = _with_times(db.rows(queries.PERIODIC, now=self._now), queries.PERIODIC_TIMES)
         self._read_unseen({row["row_id"]: row for row in found if not row["timing"] and not row["problem"]})
         periodic = [*map(self._of_row, found), *self._without_rows(found)]
         return [*periodic, *self._of_jobs(periodic)]
@@ -167,6 +167,14 @@ class Subjects:
             key = Marker.of_cursor(cursor_id) if cursor_id else Marker.of_job(self._policy(row["job"]).name)
             grouped[key].append(row)
         return dict(grouped)
+
+
+def _with_times(found: list[Row], columns: list[str]) -> list[Row]:
+    for row in found:
+        for column in columns:
+            if text := row[column]:
+                row[column] = datetime.fromisoformat(text)
+    return found
 
 
 def _work(tickets: list[Row]) -> Work:

@@ -6,18 +6,16 @@ from datetime import timedelta
 from functools import partial
 
 from health import conf, snapshot
-from health.causes import Cause, Severity
-from health.checkup import UNREADABLE, no_database, unreadable
+from health.causes import Cause
+from health.checkup import UNREADABLE, blinded_by, no_database
 from health.verdicts import Assessment, Problem, assess
 from health.watchdog import channels, peers, sending, tracking
 from health.watchdog.blackout import Blackout
 from health.watchdog.channels import Channel
 from health.watchdog.errands import Errands, in_thread
-from health.wording import sentence
 from jobs import conf as jobs_conf
 from jobs.outage import Outage
 from jobs.outbox import fetch
-from jobs.text import summary
 
 logger = logging.getLogger("health")
 
@@ -25,6 +23,8 @@ logger = logging.getLogger("health")
 LONGEST_LOOK = 20
 LONGEST_SENDING = 60
 PING_EVERY = 30
+
+NO_ANSWER = no_database(f"the database did not answer within {LONGEST_LOOK} s")
 
 
 class Watchdog:
@@ -45,7 +45,9 @@ class Watchdog:
             self._outage.failed(error, expected=isinstance(error, (*UNREADABLE, TimeoutError)))
             busy = set()
             if jobs_conf.armed():
-                self._blackout.observe(_blinded_by(error), self._patience)
+                self._blackout.observe(
+                    NO_ANSWER if isinstance(error, TimeoutError) else blinded_by(error), self._patience
+                )
         else:
             self._outage.ended()
             if _is_scheduling(assessment) and conf.ping_url() and time.monotonic() >= self._ping_at:
@@ -85,13 +87,3 @@ class Watchdog:
 def _is_scheduling(assessment: Assessment) -> bool:
     seen, behind = assessment.snapshot, any(p.cause == Cause.OWNER_BEHIND for p in assessment.problems)
     return bool(seen and seen.armed and seen.owner and not behind)
-
-
-def _blinded_by(error: Exception) -> Problem:
-    """A watchdog that cannot judge must say so, whatever the reason."""
-    if isinstance(error, TimeoutError):
-        return no_database(f"the database did not answer within {LONGEST_LOOK} s")
-    if isinstance(error, UNREADABLE):
-        return unreadable(error)
-    reason = sentence(f"the watchdog cannot judge health: {summary(error)}")
-    return Problem("database", "Watchdog", Cause.BLIND, Severity.CRITICAL, reason)

@@ -1,3 +1,4 @@
+import sentry_sdk
 from celery import shared_task
 
 from jobs import GiveUp, NotDispatched, job
@@ -36,10 +37,18 @@ def tidy(run):
 
 
 @job(attempts=1)
-def leaky(run, password):
+def leaky(run, pupil):
     raise RuntimeError("broken")
 
 
+@job
+def careful(run, pupil):
+    try:
+        raise RuntimeError("broken")
+    except RuntimeError:
+        sentry_sdk.capture_exception()
+
+
 @shared_task
-def plain_leaky(password):
+def plain_leaky(pupil):
     raise RuntimeError("broken")

@@ -4,6 +4,7 @@ import pytest
 
 from health import incidents
 from health.models import Alert, Incident
+from health.watchdog import tracking
 from jobs import db
 from jobs.errors import Refused
 from jobs.models import Action, Lease
@@ -94,14 +95,17 @@ def test_an_acknowledged_warning_alerts_again_when_it_turns_critical(scene, watc
     ]
 
 
-def test_flapping_does_not_flood(scene, watch):
+@pytest.mark.parametrize("calm", [tracking.CALM, timedelta(0)])
+def test_flapping_does_not_flood(scene, watch, monkeypatch, calm):
+    monkeypatch.setattr(tracking, "CALM", calm)
     scene.start("10:00:30", tea=entry(MINUTELY, tasks.moody))
     kinds = []
     for minute in range(1, 20):
         set_mood("fail" if minute % 2 and minute < 12 else None)
         scene.run(f"10:{minute:02}")
         kinds += [(minute, kind) for kind, _ in watch.at(f"10:{minute:02}:05")]
-    assert kinds == [(1, "opened"), (2, "recovered"), (3, "opened"), (17, "recovered")]
+    calmed = [(1, "opened"), (2, "recovered"), (3, "opened"), (17, "recovered")]
+    assert kinds == (calmed if calm else list(enumerate(["opened", "recovered"] * 6, 1)))
 
 
 def test_a_silence_outlasts_its_incident_and_then_ends(scene, watch):

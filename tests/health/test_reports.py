@@ -1,6 +1,7 @@
 """The function, the command, the route and the metrics."""
 
 import json
+from importlib import import_module
 from io import StringIO
 
 import pytest
@@ -13,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import health
 from health import snapshot
 from health.verdicts import assess
+from jobs import registry
 from jobs.models import Lease
 from tests.health import tasks
 from tests.health.scene import HOURLY, entry
@@ -106,6 +108,18 @@ def test_with_the_database_down_everything_says_so(transactional_db, postgres, c
     assert "The database cannot be reached" in printed
     assert "The database cannot be reached" in response.json()["problems"][0]["reason"]
     assert samples(metrics)["teei_database_up",] == 0
+
+
+def test_a_task_module_that_cannot_be_imported_is_critical(db, monkeypatch):
+    monkeypatch.setattr(registry, "load", lambda: import_module("tests.health.no_such_module"))
+    status, printed = command()
+    assert (status, "Health cannot be judged: ModuleNotFoundError" in printed) == (2, True)
+
+
+def test_tables_that_were_never_migrated_are_critical(db):
+    with connection.cursor() as cursor:
+        cursor.execute("DROP TABLE teei_jobs_node")
+    assert "may lack migrations" in health.report()["problems"][0]["reason"]
 
 
 def everything():

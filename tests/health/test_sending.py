@@ -8,6 +8,7 @@ import sentry_sdk
 from django.core import checks
 from django.core.management import CommandError, call_command
 from django.db import connections
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from health import snapshot
@@ -94,21 +95,39 @@ def test_several_watchdogs_send_one_alert(scene, watch):
     assert heard(watch.hook) == [("opened", "no_owner")]
 
 
+@pytest.mark.parametrize(("locked", "copies"), [(True, 1), (False, 2)])
+def test_an_alert_that_one_watchdog_is_sending_is_left_alone_by_its_twin(scene, watch, monkeypatch, locked, copies):
+    if not locked:
+        monkeypatch.setattr(QuerySet, "select_for_update", lambda rows, **_: rows)
+    release = threading.Event()
+    watch.hook.replies = [lambda handler: release.wait(60) and answer()(handler), answer()]
+    scene.start().stop_beat()
+    scene.tick("10:01")
+    first = watch.watchdog
+    first.make_pass()
+    until(lambda: watch.hook.received)
+    watch.restart()
+    watch.at("10:02")
+    release.set()
+    first.finish()
+    assert len(watch.hook.received) == copies
+
+
 @pytest.mark.parametrize(
-    ("here", "expected"),
+    ("armed", "expected"),
     [
-        ({"JOBS_ARMED": []}, []),
-        ({"JOBS_ARMED": None}, [("opened", "never_armed")]),
-        ({"JOBS_ARMED": ["*"]}, [("opened", "no_owner"), ("recovered", "no_owner")]),
+        ([], []),
+        (None, [("opened", "never_armed")]),
+        (["*"], [("opened", "no_owner"), ("recovered", "no_owner")]),
     ],
 )
-def test_only_an_armed_watchdog_sends_stored_alerts_or_pings(scene, watch, web, settings, here, expected):
+def test_only_an_armed_watchdog_sends_stored_alerts_or_pings(scene, watch, web, settings, armed, expected):
     settings.HEALTH_PING_URL, watch.hook.replies = web.url, [answer(500), answer()]
     scene.start().stop_beat()
     watch.at("10:01")
     scene.restart_beat()
     retry_now()
-    settings.JOBS_ARMED = here["JOBS_ARMED"]
+    settings.JOBS_ARMED = armed
     assert watch.at("10:02") == expected
     assert len(web.received) == bool(settings.JOBS_ARMED)
 

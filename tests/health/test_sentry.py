@@ -7,6 +7,7 @@ import sentry_sdk
 from django_celery_beat.models import PeriodicTask
 from django_celery_beat.tzcrontab import TzAwareCrontab
 
+from health import checkins as receivers
 from health import monitors
 from jobs import operations, timetable
 from jobs.models import Run
@@ -72,6 +73,19 @@ def test_a_job_finishes_while_sentry_hangs_and_after_it_refuses(scene, web):
     assert Note.objects.count() == 2
 
 
+@pytest.mark.parametrize("guarded", [True, False])
+def test_an_error_does_not_carry_arguments_among_its_variables(scene, web, monkeypatch, guarded):
+    if not guarded:
+        monkeypatch.setattr(receivers, "_without_arguments", lambda event, hint: event)
+    secret = "-".join(["hunter", "two"])  # The SDK sends the source around each frame.
+    with sentry_at(web):
+        tasks.careful.enqueue(secret)
+        scene.worker.drain()
+        sentry_sdk.flush(30)
+    (error,) = items(web, "event")
+    assert (error["tags"]["job"], secret in json.dumps(error)) == (tasks.careful.name, not guarded)
+
+
 def test_real_workers_check_in_while_running_hide_arguments_and_the_owner_closes_for_a_dead_one(cluster, web):
     secret = "-".join(["hunter", "two"])
     cluster.settings.update(
@@ -81,7 +95,7 @@ def test_real_workers_check_in_while_running_hide_arguments_and_the_owner_closes
         CELERY_BEAT_SCHEDULE={
             "held": entry(3600, club.held, args=["never"]),
             "job": entry(3600, tasks.leaky, args=[secret]),
-            "plain": entry(3600, tasks.plain_leaky, kwargs={"password": secret}),
+            "plain": entry(3600, tasks.plain_leaky, kwargs={"pupil": secret}),
         },
     )
     cluster.beat(wait=False)

@@ -46,7 +46,8 @@ class Command(BaseCommand):
             return self._test_channels()
         if unfit := db.unfit():
             raise CommandError(unfit)
-        registry.load()
+        with suppress(Exception):  # Each pass tries again, and alerts if it still fails.
+            registry.load()
         if conf.armed() == []:
             self.stderr.write("JOBS_ARMED arms nothing here, so this watchdog sends no alert and no ping.")
         elif not channels.configured():
