@@ -126,7 +126,9 @@ def queue_of(policy: Policy, arguments: str, options: dict[str, Any]) -> str:
     app = current_app._get_current_object()
     task = app.tasks.get(policy.name)
     chosen = options.get("queue") or policy.queue or policy.deployment or getattr(task, "queue", None)
-    args, kwargs = loads(arguments) if app.amqp.routes else ((), {})
+    if not app.amqp.routes:
+        return (app.amqp.queues[chosen] if chosen else app.amqp.default_queue).name
+    args, kwargs = loads(arguments)
     return app.amqp.router.route({"queue": chosen} if chosen else {}, policy.name, args, kwargs, task)["queue"].name
 
 

@@ -4,13 +4,14 @@ from jobs.models.keys import Alias, Key
 from jobs.models.markers import Marker
 from jobs.models.nodes import Lease, Node
 from jobs.models.runs import Attempt, Ended, Origin, Outcome, Run, Skip
-from jobs.models.sweeps import *  # noqa: F403
+from jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
 from jobs.models.tickets import Ticket
 
 __all__ = [
     "Action",
     "Alias",
     "Attempt",
+    "BadRow",
     "Cursor",
     "Ended",
     "Key",
@@ -21,7 +22,10 @@ __all__ = [
     "Outcome",
     "Pause",
     "PinnedTable",
+    "RowClaim",
     "Run",
     "Skip",
+    "Step",
+    "Sweep",
     "Ticket",
 ]

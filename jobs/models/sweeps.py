@@ -4,8 +4,6 @@ from django.db import models
 
 from jobs.models.base import LOOSE, Model
 
-__all__ = ["BadRow", "RowClaim", "Step", "Sweep"]
-
 
 class Sweep(Model):
     """Brought up to date about once a second, and whenever the sweep stops. What came since is in its steps."""
