@@ -34,8 +34,8 @@ class Subjects:
         self._now = now
         self._table = pinned.table()
         self._policy = cache(registry.policy)
-        self._queue = cache(self._route)
-        self._routes_by_arguments = bool(current_app.amqp.routes)
+        self._tasks, self._has_routes = current_app.tasks, bool(current_app.amqp.routes)
+        self._queues: dict[object, str] = {}
         self._tickets = self._by_key(tickets)
         self._retries = self._by_key(db.rows(queries.RETRIES))
         self._unsettled = self._by_key(db.rows(queries.UNSETTLED))
@@ -139,7 +139,7 @@ class Subjects:
         since: datetime | None = None,
         **facts: Any,
     ) -> Subject:
-        queue = self._queue(policy.name, queue, arguments if self._routes_by_arguments else None)
+        queue = self._queue(policy, queue, arguments)
         if tickets := self._tickets.get(key):
             facts["work"] = work = _work(tickets)
             queue = next((t["queue"] for t in tickets if t["counts"] and t["oldest_due"] == work.oldest_due), queue)
@@ -154,10 +154,15 @@ class Subjects:
                 since = max(since or pause.until, pause.until)
         return Subject(key, name, policy, queue, since=since, **facts)
 
-    def _route(self, job: str, queue: str | None, arguments: str | None) -> str:
-        with suppress(Exception):  # The project's own router. The owner reports the row as broken.
-            return queue_of(self._policy(job), arguments or NO_ARGUMENTS, {"queue": queue})
-        return queue or ""
+    def _queue(self, policy: Policy, queue: str | None, arguments: str | None) -> str:
+        """Celery's router is slow. With no routes, tasks that ask for the same queue get the same answer."""
+        asked = queue, policy.queue, policy.deployment, getattr(self._tasks.get(policy.name), "queue", None)
+        question = (policy.name, queue, arguments) if self._has_routes else asked
+        if question not in self._queues:
+            self._queues[question] = queue or ""
+            with suppress(Exception):  # The project's own router. The owner reports the row as broken.
+                self._queues[question] = queue_of(policy, arguments or NO_ARGUMENTS, {"queue": queue})
+        return self._queues[question]
 
     def _by_key(self, found: list[Row]) -> dict[str, list[Row]]:
         """What is stored under a job's previous name counts for the job."""
