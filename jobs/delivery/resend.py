@@ -66,7 +66,7 @@ def close_doubtful(unwatched: list[str], sent_before: datetime) -> None:
 
 
 def _accepted(now: datetime) -> dict[str, set[str]]:
-    accepted = defaultdict(set)
+    accepted: dict[str, set[str]] = defaultdict(set)
     for worker in Node.alive(now).filter(kind=Node.Kind.WORKER):
         for queue in worker.queues:
             accepted[queue] |= set(worker.tasks) - set(worker.refused)
