@@ -36,7 +36,7 @@ class Incident(Model):
     note = models.TextField(default="")
 
     class Meta(Model.Meta):
-        default_permissions = ("view",)  # type: ignore[misc]
+        default_permissions = ("view",)
         permissions = [("handle_incident", "Can acknowledge and silence incidents")]
         constraints = [
             models.UniqueConstraint(

@@ -1,6 +1,7 @@
 """What all our tables share: they live in `JOBS_DATABASE`, whatever the routers say."""
 
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar
 
 from django.db import models
 
@@ -24,7 +25,7 @@ class Model(models.Model):
     class Meta:
         abstract = True
         base_manager_name = "objects"
-        default_permissions: tuple[str, ...] = ()
+        default_permissions: ClassVar[Sequence[str]] = ()
 
     def save(self, **kwargs: Any) -> None:
         super().save(**{**kwargs, "using": conf.database()})

@@ -9,6 +9,7 @@ from jobs import GiveUp, NotDispatched, RetryLater, db, job, operations
 from jobs.errors import Refused
 from jobs.ledger import claiming
 from jobs.models import Attempt, Marker, Run, Ticket
+from jobs.text import storable
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, claim
@@ -17,7 +18,7 @@ from tests.support.engine import SimulatedBeat, claim
 @job(attempts=4, backoff=100)
 def raises(run, kind="plain"):
     raise {
-        "plain": ValueError("no\0good \ud800"),
+        "plain": ValueError("no\0good"),
         "final": GiveUp("never"),
         "later": RetryLater("busy", after=timedelta(hours=1)),
         "undispatched": NotDispatched("no outcome in the reply"),
@@ -62,7 +63,7 @@ def test_a_failure_backs_off_with_doubling_until_attempts_run_out(worker):
     worker.drain()
     run = Run.objects.get(pk=handle.id)
     assert (run.outcome, run.last_attempt, run.unsettled, bool(run.completed_at)) == ("failed", 4, True, True)
-    assert run.reason == "ValueError: no\\0good \\ud800"
+    assert run.reason == "ValueError: no\\0good"
     assert "in raises" in run.attempts.last().traceback
     assert Marker.objects.get().failures == 1
 
@@ -175,3 +176,7 @@ def test_a_run_costs_two_statements_and_an_effect_one_more(worker, django_assert
         worker.deliver(message)
     # The claim; then BEGIN, the fence with its key, the job's own INSERT and COMMIT; then the outcome.
     assert [query["sql"].split()[0] for query in captured] == ["UPDATE", "BEGIN", "WITH", "INSERT", "COMMIT", "WITH"]
+
+
+def test_text_that_postgresql_would_refuse_is_escaped():
+    assert storable("lone \ud800", 100) == "lone \\ud800"
