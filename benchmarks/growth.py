@@ -10,14 +10,16 @@ HISTORY, LONG_RUN = 10_000_000, 100_000
 # Runs of the same job that ended over the last week, each with its attempt and its key. The ids are in time order.
 ADD_HISTORY = """
 WITH past AS (
-    SELECT n, at, (lpad(to_hex((extract(epoch FROM at) * 1000)::bigint), 12, '0') || lpad(to_hex(n), 20, '0'))::uuid AS id
-    FROM generate_series(1, %s) n, LATERAL (SELECT now() - interval '7 days' + n * interval '50 ms' AS at) t
+    SELECT n, at, (lpad(to_hex(ms), 12, '0') || lpad(to_hex(n), 20, '0'))::uuid AS id
+    FROM generate_series(1, %s) n, LATERAL (SELECT now() - interval '7 days' + n * interval '50 ms' AS at) t,
+        LATERAL (SELECT (extract(epoch FROM at) * 1000)::bigint AS ms) m
 ), runs AS (
-    INSERT INTO teei_jobs_run (id, job, origin, cursor_id, slot, created_at, started_at, ended_at, outcome, last_attempt)
-    SELECT id, %s, 'schedule', -1 - n %% 5000, at, at, at, at, 'succeeded', 1 FROM past
+    INSERT INTO teei_jobs_run (id, job, origin, cursor_id, slot, created_at, started_at, ended_at, outcome)
+    SELECT id, %s, 'schedule', -1 - n %% 5000, at, at, at, at, 'succeeded' FROM past
 ), attempts AS (
-    INSERT INTO teei_jobs_attempt (run_id, fence, number, worker, task_id, due_at, started_at, ended_at, outcome, reason,
-        traceback)
+    INSERT INTO teei_jobs_attempt (
+        run_id, fence, number, worker, task_id, due_at, started_at, ended_at, outcome, reason, traceback
+    )
     SELECT id, 1, 1, 'past', '', at, at, at, 'succeeded', '', '' FROM past
 )
 INSERT INTO teei_jobs_key (job, digest, run_id, created_at) SELECT %s, md5(n::text)::uuid, id, at FROM past ORDER BY 2
