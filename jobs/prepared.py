@@ -36,6 +36,8 @@ class Plans:
 def rows(sql: str, /, **params: Any) -> list[dict[str, Any]]:
     """Like `db.rows`, which it falls back to behind a pooler."""
     connection: Any = db.connection()
+    if connection.queries_logged:  # Django cannot show the text of a statement that is already prepared.
+        return db.rows(sql, **params)
     if (raw := connection.connection) is None:
         connection.ensure_connection()
         raw = connection.connection
@@ -47,10 +49,9 @@ def rows(sql: str, /, **params: Any) -> list[dict[str, Any]]:
             return db.rows(sql, **params)
         cursor, sql = plans.cursor_for(sql)
 
-    wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
     threshold, raw.prepare_threshold = raw.prepare_threshold, 1
     try:
-        wrap(cursor).execute(sql, params)
+        connection.make_cursor(cursor).execute(sql, params)
     except DatabaseError as error:
         if not isinstance(error.__cause__, InvalidSqlStatementName):
             raise

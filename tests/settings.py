@@ -1,7 +1,9 @@
 """The site's settings plus the club's app. conftest.py starts the servers and fills in their addresses."""
 
+import gc
 import os
 
+gc.set_threshold(50_000)  # Collecting as often as Python does by default slows every test.
 os.environ.update(
     SECRET_KEY="only-for-tests",
     DATABASE_URL="postgres://teei@%2Fno-server-yet/teei",

@@ -1,8 +1,11 @@
+import gc
 import os
 import pickle
 from pathlib import Path
 
 import dj_database_url
+
+gc.set_threshold(50_000)  # The tests start hundreds of these processes, and this takes a tenth off each start.
 
 SECRET_KEY = "only-for-tests"
 INSTALLED_APPS = [

@@ -26,10 +26,8 @@ def writes_badly(run):
 
 
 @pytest.fixture
-def eager():
-    current_app.conf.CELERY_TASK_ALWAYS_EAGER = True
-    yield
-    current_app.conf.CELERY_TASK_ALWAYS_EAGER = False
+def eager(settings):
+    settings.CELERY_TASK_ALWAYS_EAGER = True
 
 
 def test_a_rollback_leaves_nothing(worker, broker):
