@@ -3,7 +3,6 @@
 import gc
 import os
 
-gc.set_threshold(50_000)  # Collecting as often as Python does by default slows every test.
 os.environ.update(
     SECRET_KEY="only-for-tests",
     DATABASE_URL="postgres://teei@%2Fno-server-yet/teei",
@@ -13,6 +12,8 @@ os.environ.update(
 
 from teei.settings import *  # noqa: F403
 from teei.settings import INSTALLED_APPS, JOBS_LANES
+
+gc.set_threshold(50_000)  # Collecting as often as Python does by default slows every test.
 
 INSTALLED_APPS = [*INSTALLED_APPS, "tests.club"]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

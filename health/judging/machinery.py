@@ -25,6 +25,7 @@ class Machinery:
         self.snapshot = snapshot
         self.no_owner = self._no_owner()
         self.broker_down = self._broker_down()
+        self._known = {worker.id: set(worker.tasks) for worker in snapshot.workers}
         self._takers = cache(self._lack_of_takers)
 
     def faults(self) -> Iterator[tuple[Obstacle, Severity]]:
@@ -120,7 +121,7 @@ class Machinery:
     def _lack_of_takers(self, job: str, queue: str, deployment: str) -> Obstacle | None:
         if not (consumers := self._consumers(queue, deployment)):
             return self._no_worker(queue, deployment)
-        if not (knowing := [worker for worker in consumers if job in worker.tasks]):
+        if not (knowing := [worker for worker in consumers if job in self._known[worker.id]]):
             hint = suggest(job, consumers[0].tasks).replace(" Did", " (did").replace("?", "?)")
             return Obstacle(Cause.UNKNOWN_TASK, f"no worker on queue {queue!r} knows the task name {job!r}{hint}")
         if not (willing := [worker for worker in knowing if job not in worker.refused]):

@@ -108,8 +108,10 @@ def when(context: template.Context, moment: datetime | None, otherwise: str = "â
 @register.simple_tag(takes_context=True)
 def link(context: template.Context, name: str, query: dict[str, Any] | None = None, /, **more: Any) -> str:
     """An admin URL with a query string."""
-    address = reverse(f"admin:{name}", current_app=context["request"].current_app)
-    return f"{address}?{urlencode({**(query or {}), **more})}"
+    addresses = vars(context["request"]).setdefault("teei_addresses", {})  # A page has the same few on every row.
+    if name not in addresses:
+        addresses[name] = reverse(f"admin:{name}", current_app=context["request"].current_app)
+    return f"{addresses[name]}?{urlencode({**(query or {}), **more})}"
 
 
 @register.simple_tag(takes_context=True)

@@ -1,6 +1,7 @@
 """Schedules in words."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from cronsim import CronSim
 
@@ -9,6 +10,7 @@ from .cronline import DAY_NAMES, FIELDS, CronLine, Field, Values, as_ranges
 UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
 
+@lru_cache(maxsize=4096)
 def cron_words(line: CronLine) -> str:
     *fields, weekdays = (_plainly(field, values) for field, values in zip(FIELDS, line, strict=True))
     if not line.needs_both_days:
