@@ -5,7 +5,9 @@ from pathlib import Path
 
 import dj_database_url
 
-gc.set_threshold(50_000)  # The tests start hundreds of these processes, and this takes a tenth off each start.
+# The tests start hundreds of these processes, and this takes a tenth off each start. Benchmarks go without.
+if "PYTEST_VERSION" in os.environ:
+    gc.set_threshold(50_000)
 
 SECRET_KEY = "only-for-tests"
 INSTALLED_APPS = [
