@@ -30,7 +30,8 @@ def teei(rig, tasks=TASKS):
     assert timezone.now() < slot, "The owner had not read the rows before they were due."
     rig.wait(lambda: rig.redis.llen("celery") >= count, every=0.05)
     seconds = (timezone.now() - slot).total_seconds()
-    assert rig.value("SELECT count(DISTINCT cursor_id) FROM teei_jobs_ticket WHERE slot = %s", slot) == count
+    # If it took over a minute, the next slot has taken over the waiting runs. That is a slow result, not a wrong one.
+    assert rig.value("SELECT count(DISTINCT cursor_id) FROM teei_jobs_ticket WHERE sent_at >= %s", slot) == count
     return {"published/s": count / seconds, "seconds until all are published": seconds}
 
 
