@@ -8,6 +8,7 @@ from tests.club.models import Member
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, open_incident, schedule, url
 from tests.health.admin.jobs import MARKUP
+from tests.support.browser import browser, visit  # noqa: F401
 
 
 @pytest.fixture

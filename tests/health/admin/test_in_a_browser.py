@@ -1,18 +1,13 @@
 import re
-import shutil
-from contextlib import contextmanager
 
-import pytest
 from django.contrib.sessions.models import Session
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from jobs import operations
 from jobs.models import Action, Marker, Run
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, url
 from tests.health.admin.jobs import MARKUP
-
-expect.set_options(timeout=30_000)
 
 # The contrast of each piece of our text against whatever is painted behind it, as WCAG defines it.
 FAINT_TEXT = """() => {
@@ -29,33 +24,6 @@ FAINT_TEXT = """() => {
         return Math.max(ratio, 1 / ratio) < 4.5;
     }).map((node) => node.textContent);
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "These tests need chromium on PATH. scripts/test installs it."
-    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps an event loop running in this thread.
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser, live_server, admin_client):
-    @contextmanager
-    def visit(address, **options):
-        with browser.new_context(base_url=live_server.url, **options) as context:
-            cookies = admin_client.cookies.items()
-            context.add_cookies([{"name": name, "value": c.value, "url": live_server.url} for name, c in cookies])
-            page, errors, requests = context.new_page(), [], []
-            page.on("pageerror", lambda error: errors.append(error))
-            page.on("request", lambda request: requests.append(request.url))
-            page.goto(address)
-            yield page
-        assert not errors
-        assert all(request.startswith(live_server.url) for request in requests)
-
-    return visit
 
 
 def refresh(page):

@@ -1,42 +1,10 @@
-import shutil
-from contextlib import contextmanager
-
-import pytest
 from celery.schedules import crontab
 from django_celery_beat.models import PeriodicTask
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from jobs.models import Pause, Run
 
 from .helpers import TASKS, entry, pin, submit, url
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps an event loop running in this thread.
-        expect.set_options(timeout=30_000)  # As long as its other waits: CI may be busy.
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def visit(browser, live_server, admin_client, broker):
-    """A logged-in page that must raise no error and ask no other host for anything."""
-
-    @contextmanager
-    def visit(address, **options):
-        with browser.new_context(base_url=live_server.url, **options) as context:
-            cookies = admin_client.cookies.items()
-            context.add_cookies([{"name": name, "value": c.value, "url": live_server.url} for name, c in cookies])
-            page, errors, requests = context.new_page(), [], []
-            page.on("pageerror", lambda error: errors.append(error))
-            page.on("request", lambda request: requests.append(request.url))
-            page.goto(address)
-            yield page
-        assert not errors
-        assert all(request.startswith(live_server.url) for request in requests)
-
-    return visit
 
 
 def test_the_preview_follows_the_typing_and_enter_saves(visit):
