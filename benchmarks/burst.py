@@ -37,7 +37,7 @@ def teei(rig, tasks=TASKS):
 
 def first_slot(count):
     """The first whole minute that leaves the owner time to start and read its rows."""
-    return (timezone.now() + timedelta(seconds=68 + count / 800)).replace(second=0, microsecond=0)
+    return (timezone.now() + timedelta(seconds=66 + count / 500)).replace(second=0, microsecond=0)
 
 
 def stock(rig):

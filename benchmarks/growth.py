@@ -1,6 +1,10 @@
 """Whether a run costs more with a long history behind it, a long backlog before it, or a worker that has run long."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+
+import psycopg
+from django.utils import timezone
 
 from benchmarks import burst, jobs, work
 from benchmarks.rig import Race, megabytes
@@ -8,29 +12,40 @@ from benchmarks.rig import Race, megabytes
 HISTORY, LONG_RUN = 10_000_000, 100_000
 
 # Runs of the same job that ended over the last week, each with its attempt and its key. The ids are in time order.
-ADD_HISTORY = """
-WITH past AS (
-    SELECT n, at, (lpad(to_hex(ms), 12, '0') || lpad(to_hex(n), 20, '0'))::uuid AS id
-    FROM generate_series(1, %s) n, LATERAL (SELECT now() - interval '7 days' + n * interval '50 ms' AS at) t,
-        LATERAL (SELECT (extract(epoch FROM at) * 1000)::bigint AS ms) m
-), runs AS (
-    INSERT INTO teei_jobs_run (id, job, origin, cursor_id, slot, created_at, started_at, ended_at, outcome)
-    SELECT id, %s, 'schedule', -1 - n %% 5000, at, at, at, at, 'succeeded' FROM past
-), attempts AS (
-    INSERT INTO teei_jobs_attempt (
+PAST = """FROM generate_series(1, %(count)s) n,
+    LATERAL (SELECT %(now)s - interval '7 days' + n * interval '50 ms' AS at) t,
+    LATERAL (SELECT (lpad(to_hex((date_part('epoch', at) * 1000)::bigint), 12, '0') || lpad(to_hex(n), 20, '0'))::uuid)
+        AS run (id)"""
+ADD_HISTORY = (
+    f"""INSERT INTO teei_jobs_run (id, job, origin, cursor_id, slot, created_at, started_at, ended_at, outcome)
+    SELECT id, %(job)s, 'schedule', -1 - n %% 5000, at, at, at, at, 'succeeded' {PAST}""",
+    f"""INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
+    SELECT %(job)s, md5(n::text)::uuid, id, at {PAST} ORDER BY 2""",
+    f"""INSERT INTO teei_jobs_attempt (
         run_id, fence, number, worker, task_id, due_at, started_at, ended_at, outcome, reason, traceback
     )
-    SELECT id, 1, 1, 'past', '', at, at, at, 'succeeded', '', '' FROM past
+    SELECT id, 1, 1, 'past', '', at, at, at, 'succeeded', '', '' {PAST}""",
 )
-INSERT INTO teei_jobs_key (job, digest, run_id, created_at) SELECT %s, md5(n::text)::uuid, id, at FROM past ORDER BY 2
-"""
 
-HISTORY_TABLES = ("teei_jobs_run", "teei_jobs_attempt", "teei_jobs_key")
+HISTORY_TABLES = ("teei_jobs_run", "teei_jobs_key", "teei_jobs_attempt")
 ROWS_SCANNED = "SELECT sum(seq_tup_read)::bigint FROM pg_stat_user_tables WHERE relname = ANY(%s)"
 TENTHS = """
 SELECT count(*) / extract(epoch FROM max(at) - min(at))::float
 FROM (SELECT at, ntile(10) OVER (ORDER BY id) AS tenth FROM club_note) notes GROUP BY tenth ORDER BY tenth
 """
+
+
+def add_history(rig):
+    past = {"count": rig.size(HISTORY), "job": work.small.name, "now": timezone.now()}
+
+    def add(statement, table):
+        with psycopg.connect(rig.postgres.url, autocommit=True, cursor_factory=psycopg.ClientCursor) as connection:
+            connection.execute("SET work_mem = '1GB'")
+            connection.execute(statement, past)
+            connection.execute(f"VACUUM ANALYZE {table}")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(add, ADD_HISTORY, HISTORY_TABLES))
 
 
 def long_run(rig):
@@ -58,8 +73,7 @@ def long_run(rig):
 
 def races(rig):
     rig.reset()
-    rig.sql(ADD_HISTORY, rig.size(HISTORY), work.small.name, work.small.name)
-    rig.sql("VACUUM ANALYZE")
+    add_history(rig)
     rig.keeps_history = True
     scanned = rig.value(ROWS_SCANNED, list(HISTORY_TABLES))
 

@@ -9,7 +9,7 @@ from benchmarks import work
 from benchmarks.rig import Race
 from tests.club.models import Latch, Member, Note
 
-ROWS, SINGLE_ROWS, BATCH = 200_000, 10_000, 1000
+ROWS, SINGLE_ROWS, BATCH = 200_000, 5000, 1000
 
 # The statement that does the same with a guard: a key for each row, and an effect for each key that is new.
 KEYED_STATEMENT = """
@@ -29,11 +29,11 @@ def timed(rows, sweep, rig):
     return {"rows/s": rows / seconds}
 
 
-def unguarded_batches(rig):
+def unguarded_batches(greet, rig):
     last = 0
     while members := list(Member.objects.filter(pk__gt=last).order_by("pk")[:BATCH]):
         with transaction.atomic():
-            work.greet(members)
+            greet(members)
         last = members[-1].pk
 
 
@@ -45,12 +45,19 @@ def get_or_create(rig):
 
 
 def races(rig):
+    batches = f"Keyed sweep of {rig.size(ROWS):,} rows, in batches of {BATCH:,}"
     yield Race(
-        f"Keyed sweep of {rig.size(ROWS):,} rows, in batches of {BATCH:,}",
+        f"{batches}, written by bulk_create",
         {
-            "teei, writing with bulk_create": partial(timed, ROWS, lambda rig: work.sweeps("bulk_create", BATCH)),
-            "The same batches, unguarded": partial(timed, ROWS, unguarded_batches),
-            "teei, writing with one INSERT": partial(timed, ROWS, lambda rig: work.sweeps("sql", BATCH)),
+            "teei": partial(timed, ROWS, lambda rig: work.sweeps("bulk_create", BATCH)),
+            "The same batches, unguarded": partial(timed, ROWS, partial(unguarded_batches, work.greet)),
+        },
+    )
+    yield Race(
+        f"{batches}, written by one INSERT",
+        {
+            "teei": partial(timed, ROWS, lambda rig: work.sweeps("sql", BATCH)),
+            "The same batches, unguarded": partial(timed, ROWS, partial(unguarded_batches, work.greet_in_sql)),
             "One SQL statement, with keys": partial(timed, ROWS, lambda rig: rig.sql(KEYED_STATEMENT)),
         },
     )

@@ -4,6 +4,7 @@ import time
 
 from celery import shared_task, signals
 from django.db import connection
+from django.utils import timezone
 
 from jobs import job
 from tests.club.models import Member, Note
@@ -55,7 +56,8 @@ def hangs_plain():
 
 
 def greet(members):
-    Note.objects.bulk_create(Note(text=str(member.pk)) for member in members)
+    now = timezone.now()  # With a default from the database, bulk_create would be slow enough to hide the guard.
+    Note.objects.bulk_create(Note(text=str(member.pk), at=now, pid=0) for member in members)
 
 
 def greet_in_sql(members):

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+import psycopg
 from django.core.exceptions import ImproperlyConfigured
 from django.db import InterfaceError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -11,6 +12,8 @@ from jobs import conf
 
 #: What a stopped, restarted or unreachable server raises.
 OUTAGE = (OperationalError, InterfaceError)
+
+_TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 
 
 def connection() -> BaseDatabaseWrapper:
@@ -36,9 +39,16 @@ def atomic() -> transaction.Atomic:
     return transaction.atomic(using=conf.database())
 
 
+def read_times_in_c(cursor: psycopg.Cursor[Any]) -> psycopg.Cursor[Any]:
+    """Django puts a loader written in Python in the place of psycopg's, and it is ten times as slow."""
+    cursor.adapters.register_loader("timestamptz", _TIME_LOADER)
+    return cursor
+
+
 def rows(sql: str, /, **params: Any) -> list[dict[str, Any]]:
     """Run one statement and return its rows, if it has any."""
     with connection().cursor() as cursor:
+        read_times_in_c(cursor.cursor)
         cursor.execute(sql, params)
         if not (description := cursor.description):
             return []

@@ -23,11 +23,11 @@ def text(key: Any) -> str:
     """A key as text. Anything whose `str()` could differ between two runs is refused."""
     if isinstance(key, str) and key:
         return key
-    if isinstance(key, int | UUID):
+    if isinstance(key, (int, UUID)):
         return str(key)
     if isinstance(key, date):
         return (key.astimezone(UTC) if isinstance(key, datetime) and key.tzinfo else key).isoformat()
-    if isinstance(key, tuple | list) and key:
+    if isinstance(key, (tuple, list)) and key:
         # Escaped, so that ("a:b", "c") and ("a", "b:c") stay apart.
         return ":".join(part if part == "" else text(part).replace("\\", "\\\\").replace(":", "\\:") for part in key)
     raise TypeError(

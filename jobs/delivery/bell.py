@@ -9,7 +9,7 @@ from typing import Any
 
 from celery import current_app
 from kombu import Producer
-from kombu.exceptions import ChannelError, OperationalError
+from kombu.exceptions import BatchPublishError, ChannelError, OperationalError
 
 from jobs.outage import Outage
 
@@ -84,7 +84,8 @@ class Bell:
 
 
 def broker_errors(producer: Producer) -> tuple[type[Exception], ...]:
-    return (OperationalError, *producer.connection.connection_errors, *producer.connection.channel_errors)
+    connection = producer.connection
+    return (OperationalError, BatchPublishError, *connection.connection_errors, *connection.channel_errors)
 
 
 bell = Bell()

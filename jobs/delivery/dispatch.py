@@ -1,9 +1,11 @@
 """Sends a message for each run that could start now. Any process may: marking a ticket as sent picks one sender."""
 
 import logging
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 from uuid import UUID
+
+from kombu import Producer
 
 from jobs import conf, db, registry
 from jobs.delivery.bell import BrokerDown, bell, broker_errors
@@ -12,6 +14,7 @@ from jobs.ledger.claiming import UNPAUSED
 from jobs.ledger.ending import Ending, close
 from jobs.ledger.hold import Hold
 from jobs.models import Ended, Outcome, Ticket
+from jobs.policy import Policy
 from jobs.text import summary
 
 logger = logging.getLogger("jobs")
@@ -81,22 +84,37 @@ def send(marking: str, **params: Any) -> int:
     """Run a `MARK_SENT` statement, and publish its messages."""
     with bell.producer() as producer:
         messages = [Message(**row) for row in db.rows(marking, **params)]
-        for index, message in enumerate(messages):
+        # When a batch fails, nobody knows how much of it arrived. So one message finds out first if the broker is up.
+        for batch, later in ((messages[:1], messages[1:]), (messages[1:], [])):
+            try:
+                published = _publish(batch, producer)
+            except broker_errors(producer):
+                # Sending again is harmless for a job, but a plain task's worker may not be ours.
+                unsent = [message for message in batch if not registry.policy(message.job).plain] + later
+                Ticket.objects.filter(pk__in=[message.run_id for message in unsent]).update(sent_at=None, sends=0)
+                raise
+            for message, policy in published:
+                if not policy.watch:
+                    close_unclaimed(message.run_id, Outcome.SENT, "")
+        return len(messages)
+
+
+def _publish(messages: list[Message], producer: Producer) -> list[tuple[Message, Policy]]:
+    """In one round trip. A message that cannot be made fails its run, and is left out."""
+    published = []
+    with producer.batch() if len(messages) > 1 else nullcontext():
+        for message in messages:
             policy = registry.policy(message.job)
             try:
                 message.publish(producer, policy)
             except broker_errors(producer):
-                # This one may have arrived. That is harmless for a job, but a plain task's worker may not be ours.
-                unsent = messages[index + policy.plain :]
-                Ticket.objects.filter(pk__in=[m.run_id for m in unsent]).update(sent_at=None, sends=0)
                 raise
             except Exception as error:
                 logger.exception("Run %s of %s cannot be sent.", message.run_id, message.job)
                 close_unclaimed(message.run_id, Outcome.FAILED, f"Its message cannot be made: {summary(error)}")
             else:
-                if not policy.watch:
-                    close_unclaimed(message.run_id, Outcome.SENT, "")
-        return len(messages)
+                published.append((message, policy))
+    return published
 
 
 def close_unclaimed(run_id: UUID, outcome: Outcome, reason: str) -> None:

@@ -27,6 +27,13 @@ WHERE periodic_task_id IS NOT NULL AND NOT EXISTS (SELECT FROM django_celery_bea
     WHERE id = c.periodic_task_id)
 """
 
+# Any write gives a row another place or another xmin. Summing those costs a tenth of looking for what was edited.
+WATCHED = [f"django_celery_beat_{kind}schedule" for kind in ("crontab", "interval", "solar", "clocked")]
+VERSIONS = " UNION ALL ".join(
+    f"SELECT count(*), sum(hashtid(ctid)) AS places, sum(xmin::text::bigint) AS writers FROM {table}"
+    for table in ("teei_jobs_cursor", "django_celery_beat_periodictask", *WATCHED)
+)
+
 # Whatever made the edit, a row is never fired as it used to be.
 DUE = f"""
 SELECT c.id, c.periodic_task_id, c.digest, (SELECT {rows.DIGEST} FROM {rows.TABLES}
@@ -45,6 +52,11 @@ WHERE p.id = c.periodic_task_id AND p.last_run_at > c.position AND NOT EXISTS (
 """
 
 STATE = [field.name for field in Cursor._meta.concrete_fields if field.name not in ("id", "pin", "retired_at")]
+
+
+def versions() -> object:
+    """Equal to an earlier answer only if no row, schedule or cursor has been written since."""
+    return db.rows(VERSIONS)
 
 
 def edited() -> list[int]:

@@ -52,9 +52,8 @@ ADVANCED = ("id", "periodic_task_id", "position", "last_slot", "fired", "ticked"
 
 def fire(cursor_ids: Sequence[int], now: datetime, table: Timetable | None = None) -> None:
     """Account for every slot up to `now`. `table` stands in for the timetable of a polled schedule."""
-    together_or_alone(
-        cursor_ids, lambda ids: Firing(list(Cursor.objects.filter(pk__in=ids)), now).fire(table), set_aside
-    )
+    cursors = Cursor.objects.defer("pin", "since", "next_due", "wake_at")  # Loading a time is a tenth of the work.
+    together_or_alone(cursor_ids, lambda ids: Firing(list(cursors.filter(pk__in=ids)), now).fire(table), set_aside)
 
 
 def set_aside(cursor_id: int, error: Exception, **changes: object) -> None:
@@ -73,6 +72,7 @@ class Firing:
     def __init__(self, cursors: Sequence[Cursor], now: datetime) -> None:
         self._cursors, self._now = cursors, now
         self._pauses = list(Pause.reaching_past(min((cursor.position for cursor in cursors), default=now)))
+        self._armed, self._cron_deadline = conf.armed(), current_app.conf.beat_cron_starting_deadline
         self._drafts: list[tuple[Cursor, Draft]] = []
         self._gaps: list[Gap] = []
         self._waiting: Counter[int] = Counter()
@@ -132,13 +132,13 @@ class Firing:
             if pause.covers(cursor.pk, policy.group)
         ]
         # Another deployment's job is armed there, where its worker decides.
-        if policy.belongs_here and not conf.arms(conf.armed(), policy.group):
+        if policy.belongs_here and not conf.arms(self._armed, policy.group):
             windows.append(Window(Skip.DISARMED, now))
         if cursor.repeat:
             windows.append(Window(Skip.RETIMED, cursor.repeat))
         if self._has_expired(cursor):
             windows.append(Window(Skip.LATE, now))
-        starting_deadline = cursor.kind == "cron" and current_app.conf.beat_cron_starting_deadline
+        starting_deadline = cursor.kind == "cron" and self._cron_deadline
         for limit in filter(None, (cursor.max_late, policy.max_late, starting_deadline)):
             windows.append(Window(Skip.LATE, now - timedelta(seconds=limit)))
         return windows

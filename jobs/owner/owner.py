@@ -35,6 +35,7 @@ class Owner:
         self._pollers = Pollers(table)
         self._edited_at: datetime | None = None
         self._scanned_at: datetime | None = None
+        self._in_step_at: object = None
         self._pinned = False
         self._prune_at = time.monotonic() + PRUNE_EVERY / 60  # Soon, for a beat that is restarted every hour.
 
@@ -99,11 +100,15 @@ class Owner:
         self._pollers.follow()
 
     def _read_edits(self, now: datetime) -> None:
+        versions = cursors.versions()
+        if versions == self._in_step_at:
+            return
         if orphans := cursors.orphans():
             with self._lease.transaction():
                 pins.restore([cursor for cursor in orphans if cursor.is_pinned], now)
                 cursors.detach([cursor for cursor in orphans if not cursor.is_pinned], now)
         edited = cursors.edited()
+        self._in_step_at = None if orphans or edited else versions
         for start in range(0, len(edited), CHUNK):
             with self._lease.transaction():
                 cursors.read_again(edited[start : start + CHUNK], now)

@@ -100,7 +100,8 @@ def portions(terms: Terms, route: Route, position: str | None, stepped: set[str]
         places, page = route.read(position, size)
         if not places:
             return
-        page = {id: item for id, item in page.items() if id not in stepped}
+        if stepped:
+            page = {id: item for id, item in page.items() if id not in stepped}
         if terms.batch:
             position = next(reversed(places.values()))
             yield Portion(list(page), page, position)

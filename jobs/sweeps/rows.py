@@ -1,11 +1,11 @@
 """A user's queryset, checked, and read in the ways that sweeps and claims need."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 from django.db import router
-from django.db.models import Manager, Model, QuerySet
+from django.db.models import AutoField, BigAutoField, Manager, Model, QuerySet, UUIDField
 
 from jobs import conf, db
 
@@ -23,6 +23,7 @@ class Rows:
         if problem := _problem(queryset.all()):
             raise ValueError(f"{caller} cannot take this queryset of {queryset.model.__name__}. {problem}")
         self.meta = queryset.model._meta
+        self.id_of = _spelling(self.meta.pk)
         # A router may send reads to a replica, which lags behind the effects.
         self._as_given = queryset.using(conf.database())
         self.locks = self._as_given.query.select_for_update
@@ -30,9 +31,6 @@ class Rows:
         self._unlocked.query.select_for_update = False
         by_key = self._unlocked.order_by("pk")
         self._by_key = by_key if by_key.query.standard_ordering else by_key.reverse()
-
-    def id_of(self, item: Model) -> str:
-        return str(self.meta.pk.value_to_string(item))
 
     def last_id(self) -> str | None:
         last = self._by_key.prefetch_related(None).last()
@@ -95,6 +93,13 @@ class Rows:
 
     def _count(self, queryset: QuerySet[Any]) -> int:
         return queryset.order_by().values(*(field.attname for field in self.meta.pk_fields)).distinct().count()
+
+
+def _spelling(pk: Any) -> Callable[[Model], str]:
+    """From a row to its primary key as text. For the usual fields, Django's way is a slow `str()`."""
+    if type(pk) in (AutoField, BigAutoField, UUIDField):
+        return f"{{0.{pk.attname}}}".format
+    return lambda item: str(pk.value_to_string(item))
 
 
 def _problem(queryset: QuerySet[Any]) -> str | None:

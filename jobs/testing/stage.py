@@ -18,7 +18,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.utils.module_loading import import_string
 
-from jobs import db, keys
+from jobs import db, keys, prepared
 from jobs.worker.execution import Execution
 
 WRITE = re.compile(r'\b(INSERT INTO|(?<!FOR )(?<!KEY )(?<!DO )UPDATE|DELETE FROM|MERGE INTO)\s+"?(\w+)', re.IGNORECASE)
@@ -76,6 +76,7 @@ class Stage:
             for owner, name, tap in taps:
                 stack.enter_context(mock.patch.object(owner, name, partialmethod(_call, tap, getattr(owner, name))))
             stack.enter_context(mock.patch.object(keys, "digest", partial(self._digest, keys.digest)))
+            stack.enter_context(mock.patch.object(prepared, "rows", db.rows))  # It would go past the cursor's tap.
             yield
 
     def _perform(self, real: Any, execution: Execution, task: Any) -> Any:

@@ -13,6 +13,7 @@ from jobs import conf, db, registry
 from jobs.delivery.messages import RUN_HEADER
 from jobs.worker import process, reconnecting
 from jobs.worker.intake import HEAD_START, intake
+from jobs.worker.receipts import SpareReceipts
 from jobs.worker.reporter import Reporter
 
 logger = logging.getLogger("jobs")
@@ -26,6 +27,7 @@ def prepare(sender: Any, **_: Any) -> None:
     intake.dedicated = get_implementation(sender.pool_cls).__module__.rpartition(".")[2] in ("prefork", "solo")
     if app.conf.broker_connection_max_retries == DEFAULTS["broker_connection_max_retries"]:
         app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.
+    app.steps["consumer"].add(SpareReceipts)
     for task in app.tasks.values():
         _hook(task)
 

@@ -67,7 +67,7 @@ class Intake:
             return
         hold = execution.hold
         ending = None if task.request.get("teei_retrying") else self._ending(execution, task, state, value)
-        self._session.clean()
+        self._session.clean(with_outcome=ending is not None and ending.how == Ended.SUCCEEDED)
         execution.finish(ending)
         if hold.lane or hold.exclusive or (ending and ending.how == Ended.CONTINUED):
             ring(hold.lane, run_id=hold.run_id, cursor_id=hold.cursor_id if hold.exclusive else None)

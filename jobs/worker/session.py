@@ -10,8 +10,9 @@ from psycopg import Error, sql
 from psycopg.pq import TransactionStatus
 
 from jobs import db
+from jobs.prepared import Plans
 
-# DISCARD ALL, less what would undo psycopg's prepared statements.
+# DISCARD ALL, less what would undo the prepared statements.
 RESET = "CLOSE ALL; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; UNLISTEN *; DISCARD TEMP;"
 SET_ON_CONNECT = """
 SELECT name, current_setting(name) FROM pg_settings WHERE source = 'session' AND name NOT LIKE 'transaction%%'
@@ -24,6 +25,7 @@ class Session:
         self._raw: Any = None
         self._reset = b""
         self._wrapper: Any = None
+        self._plans: Any = None
         self._resumed = False
 
     def resume(self) -> None:
@@ -38,23 +40,29 @@ class Session:
         self._forget()
         calls = [sql.SQL("set_config({}, {}, false)").format(*row.values()) for row in db.rows(SET_ON_CONNECT)]
         self._raw, self._wrapper = connection.connection, connection
-        self._reset = f"{RESET} SELECT pg_advisory_unlock_all(), ".encode() + sql.SQL(", ").join(calls).as_bytes(
-            self._raw
-        )
+        restoring = sql.SQL(", ").join(calls).as_bytes(self._raw)
+        # In a transaction of its own, so that the statement after it starts one with the right defaults.
+        self._reset = b"BEGIN; %s SELECT pg_advisory_unlock_all(), %s; COMMIT;" % (RESET.encode(), restoring)
+        self._plans = Plans.of(self._raw)
 
-    def clean(self) -> None:
-        """Undo whatever the run did to its connection, or else drop the connection."""
+    def clean(self, *, with_outcome: bool = False) -> None:
+        """Undo whatever the run did to its connection, or else drop the connection.
+
+        If the very next statement is the outcome, the two can share a round trip.
+        """
         connection = db.connection()
         raw = connection.connection
         if raw is None:
             return
-        if connection.in_atomic_block or not raw.autocommit or raw.info.transaction_status != TransactionStatus.IDLE:
+        if connection.in_atomic_block or not raw.autocommit or raw.pgconn.transaction_status != TransactionStatus.IDLE:
             db.disconnect()
         elif raw is self._raw:
-            try:
-                raw.execute(self._reset, prepare=False)
-            except Error:
-                db.disconnect()
+            self._plans.put_off(self._reset)
+            if not with_outcome:
+                try:
+                    self._plans.catch_up()
+                except Error:
+                    db.disconnect()
 
     def suspend(self) -> None:
         connection = db.connection()

@@ -1,12 +1,17 @@
 """The owner replaces the messages that were lost, and only those."""
 
-import pytest
+from itertools import count
 
-from jobs import db
+import pytest
+from celery.signals import before_task_publish
+
+from jobs import db, registry
 from jobs.delivery import resend
-from jobs.delivery.bell import bell
+from jobs.delivery.bell import BrokerDown, bell
+from jobs.ledger.opening import Draft, open_runs
+from jobs.models import Origin, Ticket
 from tests.club.models import Note
-from tests.club.tasks import keyed
+from tests.club.tasks import keyed, plain
 
 
 @pytest.fixture
@@ -59,3 +64,25 @@ def test_a_loss_that_other_traffic_hides_is_made_good_a_few_at_a_time(thirty_que
     broker.lpush("celery", *["someone else's message"] * 100)
     assert wait_and_resend(worker, 31) == 0
     assert [wait_and_resend(worker, 0, stuck_too=True) for _ in range(4)] == [10, 10, 10, 0]
+
+
+@pytest.mark.parametrize(("dies_after", "in_doubt"), [(0, 1), (1, 4)])
+def test_a_broker_that_dies_while_sending_leaves_only_plain_tasks_in_doubt(worker, redis_server, dies_after, in_doubt):
+    """A run in doubt stays marked as sent: its worker may not be ours, and would then run both messages."""
+    bell.check()
+    open_runs([Draft(registry.policy(plain.name), Origin.MANUAL) for _ in range(5)])
+    open_runs([Draft(registry.policy(keyed.name), Origin.ENQUEUE) for _ in range(3)])
+    sent = count()
+
+    def kill_in_time(**_):
+        if next(sent) == dies_after:
+            redis_server.kill()
+
+    before_task_publish.connect(kill_in_time)
+    try:
+        with pytest.raises(BrokerDown):
+            worker.send()
+    finally:
+        before_task_publish.disconnect(kill_in_time)
+    marked = Ticket.objects.exclude(sent_at=None).values_list("job", flat=True)
+    assert list(marked) == [plain.name] * (dies_after + in_doubt)

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from unittest import mock
 
 from django.conf import settings
+from kombu.transport.redis import QoS
 
 REMOVALS = {
     "fence": ("jobs.fence.HELD", "WITH held AS (SELECT)"),
@@ -11,7 +12,8 @@ REMOVALS = {
     "timer": ("jobs.worker.process.killed_after", lambda _: nullcontext()),
     "postponing": ("jobs.worker.process.undisturbed", nullcontext),
     "reconnecting": ("jobs.worker.reconnecting.protect", lambda _: None),
-    "cleaning": ("jobs.worker.session.Session.clean", lambda _: None),
+    "giving back": ("jobs.worker.receipts.Receipts.restore_by_tag", QoS.restore_by_tag),
+    "cleaning": ("jobs.worker.session.Session.clean", lambda _, **__: None),
 }
 
 for guard in getattr(settings, "WITHOUT", ()):

@@ -169,7 +169,7 @@ def test_a_person_can_settle_the_doubt_without_a_retry(worker, succeeded, outcom
         operations.settle(handle.id, who="test")
 
 
-def test_a_run_costs_two_statements_and_an_effect_one_more(worker, django_assert_num_queries):
+def test_while_queries_are_logged_each_statement_of_a_run_is_in_the_log(worker, django_assert_num_queries):
     tasks.keyed.enqueue("a")
     message = worker.fetch()
     with django_assert_num_queries(6) as captured:

@@ -1,4 +1,5 @@
-from django.db import connection
+import pytest
+from django.db import OperationalError, connection
 
 from jobs import job, prepared
 from tests.club import tasks
@@ -22,13 +23,13 @@ def test_a_run_reuses_three_statements_and_prepares_none_of_the_jobs_own(worker)
     for n in range(5):
         tasks.keyed.enqueue(str(n))
     worker.drain()
-    assert kept() == (3, 3 * 4)
+    assert kept() == (3, 3 * 5)
 
 
 def test_behind_a_pooler_nothing_is_prepared(worker):
     connection.close()
-    prepared.rows("SELECT 1")
-    connection.teei_plans.usable = False
+    connection.ensure_connection()
+    prepared.Plans.of(connection.connection).usable = False
     for n in range(3):
         tasks.keyed.enqueue(str(n))
     worker.drain()
@@ -41,3 +42,16 @@ def test_a_job_that_discards_them_still_stores_its_outcome(worker):
     worker.drain()
     connection.close()
     assert [handle.outcome for handle in handles] == ["succeeded"] * 4
+
+
+def test_a_reset_that_fails_counts_as_a_broken_connection_and_not_as_the_statements_error(worker):
+    prepared.rows("SELECT %(n)s::int AS n", n=1)
+    prepared.Plans.of(connection.connection).put_off(b"BEGIN; SELECT 1 / 0; COMMIT;")
+    with pytest.raises(OperationalError, match="could not be reset"):
+        prepared.rows("SELECT %(n)s::int AS n", n=2)
+    connection.close()
+
+
+@pytest.mark.parametrize("text", ["'); DROP TABLE club_note; --", "back\\slash %s %(n)s $1", "Zoë 🎉"])
+def test_text_stays_text(worker, text):
+    assert prepared.rows("SELECT %(text)s::text AS text", text=text) == [{"text": text}]

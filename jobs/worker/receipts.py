@@ -1,0 +1,51 @@
+"""Spares Redis the receipt for a job's message.
+
+For each message that a worker fetches, Kombu writes a receipt to Redis and deletes it at the acknowledgement, so that
+the message comes back an hour after a crash. That is half of the work of a worker's main process. The owner replaces
+a job's lost message within seconds, so its receipt is written only when the worker wants to give the message back.
+"""
+
+from typing import Any
+
+from celery import bootsteps
+from kombu.transport import redis, virtual
+
+from jobs.delivery.messages import BEAT_HEADER, RUN_HEADER
+
+
+class Receipts(redis.QoS):
+    unwritten: dict[str, Any]
+
+    def append(self, message: Any, delivery_tag: str) -> None:
+        # A plain task keeps its receipt: it must not depend on an owner.
+        if RUN_HEADER in message.headers and BEAT_HEADER not in message.headers:
+            self.unwritten[delivery_tag] = message
+            virtual.QoS.append(self, message, delivery_tag)
+        else:
+            super().append(message, delivery_tag)
+
+    def ack(self, delivery_tag: str) -> None:
+        if self.unwritten.pop(delivery_tag, None):
+            virtual.QoS.ack(self, delivery_tag)
+        else:
+            super().ack(delivery_tag)
+
+    def reject(self, delivery_tag: str, requeue: bool = False) -> None:
+        super().reject(delivery_tag, requeue)
+        self.unwritten.pop(delivery_tag, None)
+
+    def restore_by_tag(self, tag: str, client: Any = None, leftmost: bool = False) -> None:
+        if message := self.unwritten.pop(tag, None):
+            super().append(message, tag)
+        super().restore_by_tag(tag, client, leftmost)
+
+
+class SpareReceipts(bootsteps.StartStopStep):
+    """Starts with each new connection to the broker, before its first message."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def start(self, consumer: Any) -> None:
+        keeper = getattr(consumer.task_consumer.channel, "qos", None)
+        if type(keeper) is redis.QoS:
+            keeper.__class__, keeper.unwritten = Receipts, {}

@@ -1,0 +1,32 @@
+"""A worker writes no receipt to Redis for a job's message, yet gives back what it has fetched when it stops."""
+
+import os
+import signal
+
+import pytest
+
+from tests.club.models import Note
+from tests.club.tasks import keyed, plain
+from tests.faults import tasks
+from tests.faults.evidence import outcomes
+from tests.support.waiting import until
+
+
+@pytest.mark.parametrize(("without", "given_back"), [([], 3), (["giving back"], 1)])
+def test_a_stopping_worker_gives_back_what_it_had_fetched(cluster, worker, broker, gate, without, given_back):
+    stopping = cluster.worker(concurrency=1, WITHOUT=without)
+    tasks.idle.enqueue(gate.path)
+    gate.reached()
+    handles = [keyed.enqueue("a"), keyed.enqueue("b")]
+    plain.delay()
+    until(lambda: stopping.output.count("] received") == 4)
+    assert broker.hlen("unacked") == 1, "Only the plain task has a receipt."
+
+    os.kill(stopping.pid, signal.SIGTERM)
+    until(lambda: "Warm shutdown" in stopping.output)
+    gate.open()
+    until(lambda: not stopping.pid)
+    assert (broker.llen("celery"), broker.hlen("unacked")) == (given_back, 0)
+    worker.drain()
+    assert len(Note.texts()) == given_back
+    assert without or outcomes(handles) == ["succeeded"] * 2
