@@ -26,7 +26,7 @@ class Statement:
     name: bytes
     parameters: list[str]
     #: It keeps the adapters that it has looked up.
-    adapters: Transformer
+    adapters: Any
     columns: list[str] | None = None
 
 
@@ -64,7 +64,8 @@ class Plans:
         statement = self._kept.get(sql) or self._prepare(sql)
         adapters = statement.adapters
         values = b",".join([adapters.as_literal(params[name]) for name in statement.parameters])
-        script = b"%s%s%sEXECUTE %s(%s)" % (self._errand, wire.begin(self._raw), self._replan(), statement.name, values)
+        call = b"EXECUTE %s(%s)" % (statement.name, values) if values else b"EXECUTE " + statement.name
+        script = self._errand + wire.begin(self._raw) + self._replan() + call
         try:
             result = wire.exchange(self._raw, script)
         except Error:

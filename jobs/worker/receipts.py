@@ -16,6 +16,11 @@ from jobs.delivery.messages import BEAT_HEADER, RUN_HEADER
 class Receipts(redis.QoS):
     unwritten: dict[str, Any]
 
+    @classmethod
+    def take_over(cls, keeper: Any) -> None:
+        """In place, since the channel's poller and its hook for shutdown already hold the object."""
+        keeper.__class__, keeper.unwritten = cls, {}
+
     def append(self, message: Any, delivery_tag: str) -> None:
         # A plain task keeps its receipt: it must not depend on an owner.
         if RUN_HEADER in message.headers and BEAT_HEADER not in message.headers:
@@ -48,4 +53,4 @@ class SpareReceipts(bootsteps.StartStopStep):
     def start(self, consumer: Any) -> None:
         keeper = getattr(consumer.task_consumer.channel, "qos", None)
         if type(keeper) is redis.QoS:
-            keeper.__class__, keeper.unwritten = Receipts, {}
+            Receipts.take_over(keeper)
