@@ -18,7 +18,7 @@ def test_what_a_killed_worker_ran_and_had_prefetched_resumes_within_fifteen_seco
     doomed.thaw()
     handles = [tasks.gated.enqueue(gate.path) for _ in range(8)]
     gate.reached(by=2)
-    until(lambda: broker.hlen("unacked") == 8)
+    until(lambda: doomed.output.count("] received") == 8)
 
     killed_at = db.now()
     doomed.kill()
@@ -29,7 +29,7 @@ def test_what_a_killed_worker_ran_and_had_prefetched_resumes_within_fifteen_seco
     assert sorted(map(attempts, handles)) == [[(1, "lost"), (2, "succeeded")]] * 2 + [[(1, "succeeded")]] * 6
     assert sorted(map(effects, handles)) == [[1]] * 6 + [[2]] * 2
     assert Attempt.objects.latest("started_at").started_at - killed_at < PROMISED
-    assert broker.hlen("unacked") >= 8  # The broker still holds them back: it is not what brought them round.
+    assert broker.hlen("unacked") == 0  # The broker has no copy: it is not what brought them round.
 
 
 def test_a_job_that_kills_its_process_fails_after_its_attempts_and_others_go_on(cluster):

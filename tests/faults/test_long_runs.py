@@ -10,7 +10,7 @@ LEASE = 5
 
 
 def test_a_healthy_run_outlives_its_lease_and_the_visibility_timeout_in_one_attempt(cluster, new_gate):
-    """The second worker is the control: it renews no lease."""
+    """The first worker writes receipts, as for a plain task. The second is the control: it renews no lease."""
     cluster.settings.update(
         JOBS_TASKS={tasks.gated.name: {"lease": LEASE}},
         CELERY_BROKER_TRANSPORT_OPTIONS={
@@ -21,7 +21,7 @@ def test_a_healthy_run_outlives_its_lease_and_the_visibility_timeout_in_one_atte
     )
     ready(
         cluster.beat(wait=False),
-        cluster.worker("-Q", "renewing", wait=False),
+        cluster.worker("-Q", "renewing", wait=False, WITHOUT=["sparing receipts"]),
         cluster.worker("-Q", "silent", wait=False, WITHOUT=["heartbeat"]),
     )
     gate = new_gate()

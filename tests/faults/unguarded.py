@@ -12,6 +12,7 @@ REMOVALS = {
     "timer": ("jobs.worker.process.killed_after", lambda _: nullcontext()),
     "postponing": ("jobs.worker.process.undisturbed", nullcontext),
     "reconnecting": ("jobs.worker.reconnecting.protect", lambda _: None),
+    "sparing receipts": ("jobs.worker.receipts.Receipts.take_over", lambda _: None),
     "giving back": ("jobs.worker.receipts.Receipts.restore_by_tag", QoS.restore_by_tag),
     "cleaning": ("jobs.worker.session.Session.clean", lambda _, **__: None),
 }
