@@ -78,7 +78,9 @@ def races(rig):
     scanned = rig.value(ROWS_SCANNED, list(HISTORY_TABLES))
 
     history = f"with {rig.size(HISTORY):,} runs of history"
-    yield Race(f"{rig.size(jobs.JOBS):,} small jobs, {history}", {"teei": jobs.teei})
+    # Celery has no history. It is here so that the ratio can be compared, whatever the machine's speed at the time.
+    beside = {"teei": jobs.teei, "Celery, connections reused": partial(jobs.celery, **jobs.TUNED)}
+    yield Race(f"{rig.size(jobs.JOBS):,} small jobs, {history}", beside)
     yield Race(f"{rig.size(burst.TASKS):,} periodic tasks due at once, {history}", {"teei": burst.teei})
     many = {"teei": partial(burst.teei, tasks=burst.MANY_TASKS)}
     yield Race(f"{rig.size(burst.MANY_TASKS):,} periodic tasks due at once, {history}", many, most_rounds=1)
