@@ -1,7 +1,9 @@
 """Sends a message for each run that could start now. Any process may: marking a ticket as sent picks one sender."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
+from itertools import groupby
 from typing import Any
 from uuid import UUID
 
@@ -14,7 +16,6 @@ from jobs.ledger.claiming import UNPAUSED
 from jobs.ledger.ending import Ending, close
 from jobs.ledger.hold import Hold
 from jobs.models import Ended, Outcome, Ticket
-from jobs.policy import Policy
 from jobs.text import summary
 
 logger = logging.getLogger("jobs")
@@ -84,26 +85,33 @@ def send(marking: str, **params: Any) -> int:
     """Run a `MARK_SENT` statement, and publish its messages."""
     with bell.producer() as producer:
         messages = [Message(**row) for row in db.rows(marking, **params)]
-        # When a batch fails, nobody knows how much of it arrived. So one message finds out first if the broker is up.
-        for batch, later in ((messages[:1], messages[1:]), (messages[1:], [])):
+        done = 0
+        for batch in _batches(messages):
             try:
-                published = _publish(batch, producer)
+                _publish(batch, producer)
             except broker_errors(producer):
-                # Sending again is harmless for a job, but a plain task's worker may not be ours.
-                unsent = [message for message in batch if not registry.policy(message.job).plain] + later
+                # It may have arrived. That is harmless for a job, but a plain task's worker may not be ours.
+                unsent = messages[done + _is_plain(batch[0]) :]
                 Ticket.objects.filter(pk__in=[message.run_id for message in unsent]).update(sent_at=None, sends=0)
                 raise
-            for message, policy in published:
-                if not policy.watch:
-                    close_unclaimed(message.run_id, Outcome.SENT, "")
-        return len(messages)
+            done += len(batch)
+        return done
 
 
-def _publish(messages: list[Message], producer: Producer) -> list[tuple[Message, Policy]]:
+def _is_plain(message: Message) -> bool:
+    return registry.policy(message.job).plain
+
+
+def _batches(messages: list[Message]) -> Iterator[list[Message]]:
+    """Nobody knows how much of a failed batch arrived. So plain tasks go alone, and at most one is ever in doubt."""
+    for _, together in groupby(messages, lambda message: message.run_id if _is_plain(message) else None):
+        yield list(together)
+
+
+def _publish(batch: list[Message], producer: Producer) -> None:
     """In one round trip. A message that cannot be made fails its run, and is left out."""
-    published = []
-    with producer.batch() if len(messages) > 1 else nullcontext():
-        for message in messages:
+    with producer.batch() if len(batch) > 1 else nullcontext():
+        for message in batch:
             policy = registry.policy(message.job)
             try:
                 message.publish(producer, policy)
@@ -113,8 +121,8 @@ def _publish(messages: list[Message], producer: Producer) -> list[tuple[Message,
                 logger.exception("Run %s of %s cannot be sent.", message.run_id, message.job)
                 close_unclaimed(message.run_id, Outcome.FAILED, f"Its message cannot be made: {summary(error)}")
             else:
-                published.append((message, policy))
-    return published
+                if not policy.watch:
+                    close_unclaimed(message.run_id, Outcome.SENT, "")
 
 
 def close_unclaimed(run_id: UUID, outcome: Outcome, reason: str) -> None:

@@ -66,8 +66,8 @@ def test_a_loss_that_other_traffic_hides_is_made_good_a_few_at_a_time(thirty_que
     assert [wait_and_resend(worker, 0, stuck_too=True) for _ in range(4)] == [10, 10, 10, 0]
 
 
-@pytest.mark.parametrize(("dies_after", "in_doubt"), [(0, 1), (1, 4)])
-def test_a_broker_that_dies_while_sending_leaves_only_plain_tasks_in_doubt(worker, redis_server, dies_after, in_doubt):
+@pytest.mark.parametrize(("dies_after", "in_doubt"), [(0, 1), (2, 1), (6, 0)])
+def test_a_broker_that_dies_while_sending_leaves_at_most_one_run_in_doubt(worker, redis_server, dies_after, in_doubt):
     """A run in doubt stays marked as sent: its worker may not be ours, and would then run both messages."""
     bell.check()
     open_runs([Draft(registry.policy(plain.name), Origin.MANUAL) for _ in range(5)])
@@ -85,4 +85,4 @@ def test_a_broker_that_dies_while_sending_leaves_only_plain_tasks_in_doubt(worke
     finally:
         before_task_publish.disconnect(kill_in_time)
     marked = Ticket.objects.exclude(sent_at=None).values_list("job", flat=True)
-    assert list(marked) == [plain.name] * (dies_after + in_doubt)
+    assert list(marked) == [plain.name] * (min(dies_after, 5) + in_doubt)

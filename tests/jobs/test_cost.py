@@ -65,13 +65,13 @@ class TestOnTheWire:
         assert (cost["round_trips"] // 200, cost["commits"] // 200) == (3, 1)
 
 
-def test_a_backlog_is_published_in_two_round_trips(worker, broker):
+def test_a_backlog_is_published_in_one_round_trip(worker, broker):
     tasks.keyed.enqueue("connects and declares the queue")
     open_runs([Draft(registry.policy(tasks.keyed.name), Origin.ENQUEUE) for _ in range(100)])
     send = Connection.send_packed_command
     with mock.patch.object(Connection, "send_packed_command", autospec=True, side_effect=send) as sends:
         assert worker.send() == 100
-    assert (sends.call_count, broker.llen("celery")) == (2, 101)
+    assert (sends.call_count, broker.llen("celery")) == (1, 101)
 
 
 @pytest.mark.django_db
