@@ -39,10 +39,19 @@ class Receipts(redis.QoS):
         super().reject(delivery_tag, requeue)
         self.unwritten.pop(delivery_tag, None)
 
+    def restore_unacked(self, client: Any = None) -> None:
+        # Writing a receipt tidies the dict that Kombu is about to walk, and under gevent a task may end meanwhile.
+        for tag in list(self.unwritten):
+            self._write(tag)
+        super().restore_unacked(client)
+
     def restore_by_tag(self, tag: str, client: Any = None, leftmost: bool = False) -> None:
+        self._write(tag)
+        super().restore_by_tag(tag, client, leftmost)
+
+    def _write(self, tag: str) -> None:
         if message := self.unwritten.pop(tag, None):
             super().append(message, tag)
-        super().restore_by_tag(tag, client, leftmost)
 
 
 class SpareReceipts(bootsteps.StartStopStep):

@@ -39,11 +39,12 @@ class Session:
             return
         self._forget()
         calls = [sql.SQL("set_config({}, {}, false)").format(*row.values()) for row in db.rows(SET_ON_CONNECT)]
+        with connection.wrap_database_errors:
+            self._plans = Plans.of(connection.connection)
         self._raw, self._wrapper = connection.connection, connection
         restoring = sql.SQL(", ").join(calls).as_bytes(self._raw)
         # In a transaction of its own, so that the statement after it starts one with the right defaults.
         self._reset = b"BEGIN; %s SELECT pg_advisory_unlock_all(), %s; COMMIT;" % (RESET.encode(), restoring)
-        self._plans = Plans.of(self._raw)
 
     def clean(self, *, with_outcome: bool = False) -> None:
         """Undo whatever the run did to its connection, or else drop the connection.

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from unittest import mock
 
 from django.conf import settings
-from kombu.transport.redis import QoS
 
 REMOVALS = {
     "fence": ("jobs.fence.HELD", "WITH held AS (SELECT)"),
@@ -13,7 +12,7 @@ REMOVALS = {
     "postponing": ("jobs.worker.process.undisturbed", nullcontext),
     "reconnecting": ("jobs.worker.reconnecting.protect", lambda _: None),
     "sparing receipts": ("jobs.worker.receipts.Receipts.take_over", lambda _: None),
-    "giving back": ("jobs.worker.receipts.Receipts.restore_by_tag", QoS.restore_by_tag),
+    "giving back": ("jobs.worker.receipts.Receipts._write", lambda *_: None),
     "cleaning": ("jobs.worker.session.Session.clean", lambda _, **__: None),
 }
 
