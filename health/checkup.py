@@ -14,6 +14,8 @@ from jobs.text import summary
 logger = logging.getLogger("health")
 
 UNREADABLE = (*db.OUTAGE, ProgrammingError)
+#: A database that takes longer than this to be read is as good as down.
+LONGEST_LOOK = 20
 
 
 def checkup() -> Assessment:
@@ -36,6 +38,10 @@ def blinded_by(error: Exception) -> Problem:
         return no_database(f"the database {trouble} ({summary(error)})")
     reason = sentence(f"health cannot be judged: {summary(error)}")
     return Problem("database", "Health", Cause.BLIND, Severity.CRITICAL, reason)
+
+
+def no_answer() -> Problem:
+    return no_database(f"the database did not answer within {LONGEST_LOOK} s")
 
 
 def no_database(clause: str) -> Problem:

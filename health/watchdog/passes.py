@@ -7,7 +7,7 @@ from functools import partial
 
 from health import conf, snapshot
 from health.causes import Cause
-from health.checkup import UNREADABLE, blinded_by, no_database
+from health.checkup import LONGEST_LOOK, UNREADABLE, blinded_by, no_answer
 from health.verdicts import Assessment, Problem, assess
 from health.watchdog import channels, peers, sending, tracking
 from health.watchdog.blackout import Blackout
@@ -19,12 +19,8 @@ from jobs.outbox import fetch
 
 logger = logging.getLogger("health")
 
-#: A database that takes longer than this over a pass is as good as down.
-LONGEST_LOOK = 20
 LONGEST_SENDING = 60
 PING_EVERY = 30
-
-NO_ANSWER = no_database(f"the database did not answer within {LONGEST_LOOK} s")
 
 
 class Watchdog:
@@ -45,9 +41,8 @@ class Watchdog:
             self._outage.failed(error, expected=isinstance(error, (*UNREADABLE, TimeoutError)))
             busy = set()
             if jobs_conf.armed():
-                self._blackout.observe(
-                    NO_ANSWER if isinstance(error, TimeoutError) else blinded_by(error), self._patience
-                )
+                problem = no_answer() if isinstance(error, TimeoutError) else blinded_by(error)
+                self._blackout.observe(problem, self._patience)
         else:
             self._outage.ended()
             if _is_scheduling(assessment) and conf.ping_url() and time.monotonic() >= self._ping_at:

@@ -1,6 +1,8 @@
 """The function, the command, the route and the metrics."""
 
 import json
+import signal
+import threading
 from importlib import import_module
 from io import StringIO
 
@@ -16,8 +18,10 @@ from health import snapshot
 from health.verdicts import assess
 from jobs import registry
 from jobs.models import Lease
+from teei.stack import trees
 from tests.health import tasks
 from tests.health.scene import HOURLY, entry
+from tests.support.waiting import until
 
 ROUTES = ["/health/jobs/", "/health/metrics/"]
 BEARER = {"Authorization": "Bearer open-sesame"}
@@ -108,6 +112,17 @@ def test_with_the_database_down_everything_says_so(transactional_db, postgres, c
     assert "The database cannot be reached" in printed
     assert "The database cannot be reached" in response.json()["problems"][0]["reason"]
     assert samples(metrics)["teei_database_up",] == 0
+
+
+def test_the_command_gives_up_on_a_frozen_database(transactional_db, postgres, monkeypatch):
+    monkeypatch.setattr("health.management.commands.health.LONGEST_LOOK", 0.2)
+    trees.send(trees.family(postgres.pid), signal.SIGSTOP)
+    try:
+        status, printed = command()
+    finally:
+        trees.send(trees.family(postgres.pid), signal.SIGCONT)
+    until(lambda: "teei-watchdog" not in {thread.name for thread in threading.enumerate()})
+    assert (status, "The database did not answer" in printed) == (2, True)
 
 
 def test_a_task_module_that_cannot_be_imported_is_critical(db, monkeypatch):
