@@ -1,6 +1,7 @@
 """Run teei and its peers in turn on the same servers, and print medians, spread and ratios."""
 
 import argparse
+import signal
 from importlib import import_module
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def main():
     if unknown := set(options.works) - set(WORKS):
         parser.error(f"Unknown work: {', '.join(unknown)}. Choose from {', '.join(WORKS)}.")
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
     tables = []
     with Rig(options.scale) as rig:
         for work in WORKS:
