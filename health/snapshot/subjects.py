@@ -16,12 +16,12 @@ from health.snapshot import pinned, queries
 from jobs import db, registry
 from jobs.ledger.opening import queue_of
 from jobs.models import Cursor, Marker, Pause
+from jobs.models.base import NO_ARGUMENTS
 from jobs.owner import cursors, rows, slots
 from jobs.policy import Policy
 
 Row = dict[str, Any]
 
-NO_ARGUMENTS = "[[],{}]"
 MARKS = itemgetter(*Marks._fields)
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from uuid import UUID
 
 from jobs.models import Marker, Origin, Ticket
+from jobs.models.base import NO_ARGUMENTS
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Hold:
     lost_attempts: int
     at_most_once: bool
     zone: str = "UTC"
-    arguments: str = "[[],{}]"
+    arguments: str = NO_ARGUMENTS
     #: Its caller runs it, and no message is involved.
     inline: bool = False
     #: It runs inside its caller's transaction, where nobody else can see it, and whose commit is not ours to refuse.

@@ -13,6 +13,7 @@ from kombu.utils.json import loads
 
 from jobs import db, keys, registry
 from jobs.models import Cursor, Origin
+from jobs.models.base import NO_ARGUMENTS
 from jobs.models.runs import run_id
 from jobs.policy import Policy
 from jobs.text import storable
@@ -62,7 +63,7 @@ class Draft:
 
     policy: Policy
     origin: Origin
-    arguments: str = "[[],{}]"
+    arguments: str = NO_ARGUMENTS
     options: dict[str, Any] = field(default_factory=dict)
     #: None means `delay` seconds from now, by the database's clock.
     slot: datetime | None = None

@@ -13,6 +13,9 @@ M = TypeVar("M", bound=models.Model)
 #: process hold up a healthy one; and history outlives the rows it names.
 LOOSE: dict[str, Any] = {"on_delete": models.DO_NOTHING, "db_constraint": False}
 
+#: Arguments are stored as the JSON of `[args, kwargs]`.
+NO_ARGUMENTS = "[[],{}]"
+
 
 class Manager(models.Manager[M]):
     def get_queryset(self) -> models.QuerySet[M]:

@@ -4,7 +4,7 @@ from django.db import models
 from django.db.models import Q
 
 from jobs import timetable
-from jobs.models.base import LOOSE, Model
+from jobs.models.base import LOOSE, NO_ARGUMENTS, Model
 
 
 class Cursor(Model):
@@ -18,7 +18,7 @@ class Cursor(Model):
     job = models.TextField()
     enabled = models.BooleanField(default=False)
     timing = models.JSONField(null=True, help_text="What jobs.timetable.parse takes.")
-    arguments = models.TextField(default="[[],{}]")
+    arguments = models.TextField(default=NO_ARGUMENTS)
     options = models.JSONField(default=dict)
     max_late = models.FloatField(null=True)
     starts_at = models.DateTimeField(null=True)

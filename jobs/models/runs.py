@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db import models
 from django.db.models import Q
 
-from jobs.models.base import LOOSE, Model
+from jobs.models.base import LOOSE, NO_ARGUMENTS, Model
 
 
 class Origin(models.TextChoices):
@@ -77,7 +77,7 @@ class Run(Model):
     slot = models.DateTimeField()
     zone = models.TextField(db_default="UTC")
     key = models.TextField(null=True, help_text="The enqueue key, shortened for display.")
-    arguments = models.TextField(db_default="[[],{}]", help_text="[args, kwargs], as JSON.")
+    arguments = models.TextField(db_default=NO_ARGUMENTS, help_text="[args, kwargs], as JSON.")
     options = models.JSONField(null=True, help_text="Celery's options for its messages.")
     created_at = models.DateTimeField()
 
