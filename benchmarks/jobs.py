@@ -43,9 +43,9 @@ def teei(rig, jobs=JOBS):
     return measured
 
 
-def celery(rig, **settings):
+def celery(rig, task=work.small_plain, **settings):
     for n in range(rig.size(JOBS)):
-        work.small_plain.delay(str(n))
+        task.delay(str(n))
     rig.worker(**settings)
     return rate(rig, rig.size(JOBS))
 
@@ -64,6 +64,7 @@ def races(rig):
             "teei, guarded and recorded": teei,
             "Celery": celery,
             "Celery, connections reused": partial(celery, **TUNED),
+            "The same, with a run's round trips": partial(celery, task=work.small_floor, **TUNED),
             "Procrastinate": partial(peer, "procrastinate"),
             "DBOS": partial(peer, "dbos"),
             "PgQueuer": partial(peer, "pgqueuer"),

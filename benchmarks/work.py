@@ -20,6 +20,17 @@ def small_plain(key=""):
     Note.write(key)
 
 
+@shared_task
+def small_floor(key):
+    """The round trips and commits of a guarded run, around the smallest writes there are. It guards nothing."""
+    with connection.cursor() as cursor:
+        cursor.execute("INSERT INTO club_latch (name) VALUES (%s)", [f"claim {key}"])
+        cursor.execute("BEGIN; INSERT INTO club_latch (name) VALUES (%s)", [key])
+        Note.write(key)
+        cursor.execute("COMMIT")
+        cursor.execute("INSERT INTO club_latch (name) VALUES (%s)", [f"outcome {key}"])
+
+
 @job
 def punctual(run):
     Note.write(str(time.time() - run.slot.timestamp()))
