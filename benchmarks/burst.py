@@ -55,4 +55,4 @@ def stock(rig):
 def races(rig):
     yield Race(f"{rig.size(TASKS):,} periodic tasks due at once", {"teei": teei, "DatabaseScheduler": stock})
     many = {"teei": partial(teei, tasks=MANY_TASKS)}
-    yield Race(f"{rig.size(MANY_TASKS):,} periodic tasks due at once", many, most_rounds=1)
+    yield Race(f"{rig.size(MANY_TASKS):,} periodic tasks due at once", many)

@@ -44,6 +44,12 @@ def get_or_create(rig):
                 Note.write(str(member.pk))
 
 
+def unguarded_rows(rig):
+    for member in Member.objects.order_by("pk").iterator():
+        with transaction.atomic():
+            Note.write(str(member.pk))
+
+
 def races(rig):
     batches = f"Keyed sweep of {rig.size(ROWS):,} rows, in batches of {BATCH:,}"
     yield Race(
@@ -57,6 +63,7 @@ def races(rig):
         f"{batches}, written by one INSERT",
         {
             "teei": partial(timed, ROWS, lambda rig: work.sweeps("sql", BATCH)),
+            "teei, with concurrency=2": partial(timed, ROWS, lambda rig: work.sweeps("sql", BATCH, 2)),
             "The same batches, unguarded": partial(timed, ROWS, partial(unguarded_batches, work.greet_in_sql)),
             "One SQL statement, with keys": partial(timed, ROWS, lambda rig: rig.sql(KEYED_STATEMENT)),
         },
@@ -66,5 +73,6 @@ def races(rig):
         {
             "teei": partial(timed, SINGLE_ROWS, lambda rig: work.sweeps("create")),
             "get_or_create on a key, and the effect": partial(timed, SINGLE_ROWS, get_or_create),
+            "The effect alone, in a transaction": partial(timed, SINGLE_ROWS, unguarded_rows),
         },
     )

@@ -81,5 +81,5 @@ EFFECTS = {"bulk_create": greet, "sql": greet_in_sql, "create": lambda member: N
 
 
 @job(time_limit=3600)
-def sweeps(run, effect, batch=None):
-    run.sweep(Member.objects.all(), EFFECTS[effect], key=lambda member: member.pk, batch=batch)
+def sweeps(run, effect, batch=None, concurrency=1):
+    run.sweep(Member.objects.all(), EFFECTS[effect], key=lambda member: member.pk, batch=batch, concurrency=concurrency)
