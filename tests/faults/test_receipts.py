@@ -2,9 +2,12 @@
 
 import os
 import signal
+from contextlib import suppress
 
+import kombu
 import pytest
 
+from jobs.worker.receipts import Receipts
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain
 from tests.faults import tasks
@@ -30,3 +33,18 @@ def test_a_stopping_worker_gives_back_what_it_had_fetched(cluster, worker, broke
     worker.drain()
     assert len(Note.texts()) == given_back
     assert without or outcomes(handles) == ["succeeded"] * 2
+
+
+@pytest.mark.parametrize(("guarded", "given_back"), [(True, 2), (False, 1)])
+def test_a_task_that_ends_at_the_last_moment_strands_no_other(worker, broker, redis_server, guarded, given_back):
+    """Under gevent, a task can end after Kombu has tidied its list of messages, and before it walks the list."""
+    for key in "abc":
+        keyed.enqueue(key)
+    with kombu.Connection(redis_server.url) as connection:
+        channel = connection.default_channel
+        Receipts.take_over(channel.qos)
+        messages = [channel.basic_get("celery") for _ in range(3)]
+        messages[0].ack()
+        with suppress(RuntimeError):
+            (channel.qos if guarded else super(Receipts, channel.qos)).restore_unacked()
+        assert broker.llen("celery") == given_back

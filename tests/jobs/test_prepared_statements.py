@@ -1,7 +1,12 @@
+from contextlib import nullcontext
+
+import psycopg
 import pytest
 from django.db import OperationalError, connection
 
-from jobs import job, prepared
+from jobs import db, job, prepared
+from jobs.worker import hooks
+from jobs.worker.intake import Intake
 from tests.club import tasks
 from tests.club.models import Note
 
@@ -10,6 +15,11 @@ from tests.club.models import Note
 def discards_all(run):
     with connection.cursor() as cursor:
         cursor.execute("DISCARD ALL")
+
+
+class Unwrapped(nullcontext):
+    def __call__(self, function):
+        return function
 
 
 def kept():
@@ -50,6 +60,32 @@ def test_a_reset_that_fails_counts_as_a_broken_connection_and_not_as_the_stateme
     with pytest.raises(OperationalError, match="could not be reset"):
         prepared.rows("SELECT %(n)s::int AS n", n=2)
     connection.close()
+
+
+@pytest.mark.parametrize(("guarded", "effects"), [(True, 1), (False, 0)])
+def test_a_connection_that_dies_as_it_is_asked_about_a_pooler_costs_no_message(
+    worker, postgres, monkeypatch, guarded, effects
+):
+    """The guard turns psycopg's error into Django's, after which the claim is tried again."""
+    plans_of = prepared.Plans.of
+
+    def dying_once(raw):
+        monkeypatch.setattr(prepared.Plans, "of", plans_of)
+        with psycopg.connect(postgres.url) as other:
+            other.execute("SELECT pg_terminate_backend(%s, 5000)", [raw.info.backend_pid])
+        return plans_of(raw)
+
+    tasks.keyed.enqueue("a")
+    connection.close()
+    intake = Intake(dedicated=True)
+    monkeypatch.setattr(hooks, "intake", intake)
+    monkeypatch.setattr(prepared.Plans, "of", dying_once)
+    if not guarded:
+        monkeypatch.setattr(db.connection(), "wrap_database_errors", Unwrapped())
+    worker.deliver(worker.fetch())
+    intake._session._forget()
+    db.disconnect()
+    assert Note.objects.count() == effects
 
 
 @pytest.mark.parametrize("text", ["'); DROP TABLE club_note; --", "back\\slash %s %(n)s $1", "Zoë 🎉"])
