@@ -8,6 +8,7 @@ from celery import Task, current_app, current_task, signals
 from celery.app.defaults import DEFAULTS
 from celery.app.trace import build_tracer
 from celery.concurrency import get_implementation
+from celery.exceptions import Ignore
 
 from jobs import conf, db, registry
 from jobs.delivery.messages import RUN_HEADER
@@ -15,6 +16,7 @@ from jobs.worker import process, reconnecting
 from jobs.worker.intake import HEAD_START, intake
 from jobs.worker.receipts import SpareReceipts
 from jobs.worker.reporter import Reporter
+from jobs.worker.timers import DropCancelledTimers
 
 logger = logging.getLogger("jobs")
 
@@ -27,7 +29,7 @@ def prepare(sender: Any, **_: Any) -> None:
     intake.dedicated = get_implementation(sender.pool_cls).__module__.rpartition(".")[2] in ("prefork", "solo")
     if app.conf.broker_connection_max_retries == DEFAULTS["broker_connection_max_retries"]:
         app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.
-    app.steps["consumer"].add(SpareReceipts)
+    app.steps["consumer"].update([SpareReceipts, DropCancelledTimers])
     for task in app.tasks.values():
         _hook(task)
 
@@ -67,6 +69,13 @@ def _hook(task: Task) -> bool:
 def conclude(task: Task, state: str | None, retval: Any, **_: Any) -> None:
     with process.undisturbed():
         intake.after(task, state, retval)
+
+
+@signals.task_postrun.connect
+def free_ignored(retval: Any, **_: Any) -> None:
+    """The traceback holds 300 kB of Celery's in a cycle, which for a storm of duplicates adds up to 200 MB a child."""
+    if isinstance(retval, Ignore):
+        retval.__traceback__ = None
 
 
 @signals.before_task_publish.connect

@@ -2,6 +2,7 @@ import os
 import signal
 import time
 
+from celery.worker.control import inspect_command
 from django.db import connection
 from django.utils import timezone, translation
 
@@ -106,3 +107,8 @@ def litters(run):
     translation.activate("de")
     timezone.activate("Asia/Tokyo")
     return {"backend": backend, "found": found}
+
+
+@inspect_command()
+def cancelled_timers(state):
+    return sum(scheduled.entry.canceled for scheduled in state.consumer.hub.timer.queue)

@@ -13,6 +13,7 @@ REMOVALS = {
     "reconnecting": ("jobs.worker.reconnecting.protect", lambda _: None),
     "sparing receipts": ("jobs.worker.receipts.Receipts.take_over", lambda _: None),
     "giving back": ("jobs.worker.receipts.Receipts._write", lambda *_: None),
+    "dropping timers": ("jobs.worker.timers.drop_cancelled", lambda _: None),
     "cleaning": ("jobs.worker.session.Session.clean", lambda _, **__: None),
 }
 

@@ -1,0 +1,47 @@
+"""What Celery would keep of each message, a worker lets go of. `benchmarks.growth` measures the sum."""
+
+import gc
+
+import pytest
+from billiard.einfo import ExceptionInfo
+from celery import current_app, signals
+
+from jobs.worker import hooks
+from tests.club.tasks import keyed
+from tests.faults.evidence import outcomes, ready
+from tests.support.waiting import until
+
+
+def cancelled_timers(member):
+    (reply,) = current_app.control.broadcast("cancelled_timers", destination=[member.hostname], reply=True, timeout=30)
+    return reply[member.hostname]
+
+
+def test_the_time_limit_of_a_finished_run_is_not_kept_until_it_would_have_passed(cluster):
+    """The first worker is the control. It finishes first, and so has longer to drop them."""
+    keeping, dropping = ready(
+        cluster.worker("-Q", "keeping", concurrency=1, wait=False, WITHOUT=["dropping timers"]),
+        cluster.worker("-Q", "dropping", concurrency=1, wait=False),
+    )
+    for queue in ("keeping", "dropping"):
+        assert outcomes([keyed.apply_async([f"{queue} {n}"], queue=queue) for n in range(10)]) == ["succeeded"] * 10
+    until(lambda: cancelled_timers(dropping) == 0)
+    assert cancelled_timers(keeping) >= 10
+
+
+@pytest.mark.parametrize(("guarded", "kept"), [(True, 0), (False, 5)])
+def test_a_duplicate_message_leaves_no_traceback_for_the_garbage_collector(worker, request, guarded, kept):
+    def tracebacks():
+        return sum(type(thing) is ExceptionInfo for thing in gc.get_objects())
+
+    if not guarded:
+        signals.task_postrun.disconnect(hooks.free_ignored)
+        request.addfinalizer(lambda: signals.task_postrun.connect(hooks.free_ignored))
+    keyed.enqueue("a")
+    message = worker.fetch()
+    worker.deliver(message)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    before = tracebacks()
+    assert [worker.deliver(message) for _ in range(5)] == ["IGNORED"] * 5
+    assert tracebacks() - before == kept
