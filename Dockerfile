@@ -6,7 +6,8 @@ COPY jobs jobs
 COPY health health
 COPY teei teei
 COPY templates templates
-RUN python -m venv /opt/teei && /opt/teei/bin/pip install --no-cache-dir --constraint scripts/constraints.txt .
+COPY short_names short_names
+RUN python -m venv /opt/teei && /opt/teei/bin/pip install --no-cache-dir --constraint scripts/constraints.txt ".[site]"
 
 FROM python:3.13-slim
 # A new volume mounted at /secrets takes its owner from this folder.

@@ -84,11 +84,11 @@ def set_up(database_url: str) -> None:
 def fill() -> None:
     from celery import current_app
 
-    from jobs import db, registry
-    from jobs.models import Cursor, Lease, Node, Run
-    from jobs.owner import entries
-    from jobs.owner.lease import OwnerLease
-    from jobs.owner.owner import Owner
+    from teei.jobs import db, registry
+    from teei.jobs.models import Cursor, Lease, Node, Run
+    from teei.jobs.owner import entries
+    from teei.jobs.owner.lease import OwnerLease
+    from teei.jobs.owner.owner import Owner
 
     registry.load()
     table, lease, now = entries.read(current_app), OwnerLease(uuid4(), "beat"), db.now()
@@ -118,7 +118,7 @@ def measure(plans: bool) -> float:
     from django.test.utils import CaptureQueriesContext
     from django.urls import reverse
 
-    from jobs.models import Cursor, Run
+    from teei.jobs.models import Cursor, Run
 
     client = Client()
     client.force_login(User.objects.create_superuser("benchmark"))

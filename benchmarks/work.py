@@ -6,7 +6,7 @@ from celery import shared_task, signals
 from django.db import connection
 from django.utils import timezone
 
-from jobs import job
+from teei.jobs import job
 from tests.club.models import Member, Note
 
 

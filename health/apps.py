@@ -4,7 +4,7 @@ from django.apps import AppConfig
 
 
 class HealthConfig(AppConfig):
-    name = "health"
+    name = "teei.health"
     label = "teei_health"
     verbose_name = "Job health"
     default_auto_field = "django.db.models.BigAutoField"
@@ -12,4 +12,4 @@ class HealthConfig(AppConfig):
     def ready(self) -> None:
         # Each registers something as it is imported: checks, and receivers of attempts' signals.
         for module in ("checks", "checkins"):
-            import_module(f"health.{module}")
+            import_module(f"teei.health.{module}")

@@ -75,7 +75,7 @@ ADVICE = {
     Cause.DATABASE: "Check PostgreSQL, and that migrations have run. Jobs resume by themselves once it is back.",
     Cause.BLIND: "Read the traceback in that process's log. Until it is fixed, nothing else is alerted.",
     Cause.NEVER_ARMED: "Set JOBS_ARMED to ['*'] where jobs should run, and to [] where they should not.",
-    Cause.NO_OWNER: "Start an armed beat in the deployment that JOBS_OWNER names, with jobs.beat.Scheduler.",
+    Cause.NO_OWNER: "Start an armed beat in the deployment that JOBS_OWNER names, with teei.jobs.beat.Scheduler.",
     Cause.OWNER_BEHIND: "Read the owner's log, and restart that beat so that another takes over.",
     Cause.BROKER_DOWN: "Start the broker, or fix the way to it. Nothing is lost: waiting runs are sent again.",
     Cause.NO_WORKER: "Start a worker on that queue, or correct the queue's name.",

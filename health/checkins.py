@@ -12,10 +12,10 @@ from django.dispatch import receiver
 from django.utils import timezone
 from sentry_sdk.crons import MonitorStatus, capture_checkin
 
-from health import monitors
-from jobs import conf, registry, signals
-from jobs.ledger.hold import Hold
-from jobs.models import Cursor, Origin, Outcome
+from teei.health import monitors
+from teei.jobs import conf, registry, signals
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models import Cursor, Origin, Outcome
 
 COMPLETED = (Outcome.SUCCEEDED, Outcome.DEGRADED)
 

@@ -5,10 +5,10 @@ from typing import Any
 from django.core import checks
 from django.core.checks import CheckMessage, Warning
 
-from health import conf
-from health.watchdog import channels
-from jobs import conf as jobs_conf
-from jobs.outbox.http import parse_url
+from teei.health import conf
+from teei.health.watchdog import channels
+from teei.jobs import conf as jobs_conf
+from teei.jobs.outbox.http import parse_url
 
 
 @checks.register("health")

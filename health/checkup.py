@@ -4,12 +4,12 @@ import logging
 
 from django.db import ProgrammingError
 
-from health import snapshot
-from health.causes import Cause, Severity
-from health.verdicts import Assessment, Problem, assess
-from health.wording import sentence
-from jobs import db
-from jobs.text import summary
+from teei.health import snapshot
+from teei.health.causes import Cause, Severity
+from teei.health.verdicts import Assessment, Problem, assess
+from teei.health.wording import sentence
+from teei.jobs import db
+from teei.jobs.text import summary
 
 logger = logging.getLogger("health")
 

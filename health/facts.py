@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from jobs import timetable
-from jobs.models import Lease, Node, Pause
-from jobs.policy import Policy
+from teei.jobs import timetable
+from teei.jobs.models import Lease, Node, Pause
+from teei.jobs.policy import Policy
 
 #: Over how many runs the left-over of a periodic task's sweeps is compared.
 TREND = 3

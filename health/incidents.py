@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from health.models import Incident
-from health.wording import when
-from jobs import db, operations
-from jobs.errors import Refused
-from jobs.text import storable
+from teei.health.models import Incident
+from teei.health.wording import when
+from teei.jobs import db, operations
+from teei.jobs.errors import Refused
+from teei.jobs.text import storable
 
 LONGEST_SILENCE = timedelta(days=30)
 

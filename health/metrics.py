@@ -7,8 +7,8 @@ from datetime import datetime
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from health.facts import Lane, Queue, Snapshot
-from health.verdicts import LAST, Assessment, Verdict
+from teei.health.facts import Lane, Queue, Snapshot
+from teei.health.verdicts import LAST, Assessment, Verdict
 
 SCALE = "0 ok, 1 warning, 2 critical."
 

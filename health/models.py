@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from django.db import models
 from django.db.models import Q
 
-from health.causes import Cause, Severity
-from jobs import conf
-from jobs.models.base import Model
+from teei.health.causes import Cause, Severity
+from teei.jobs import conf
+from teei.jobs.models.base import Model
 
 
 class Incident(Model):

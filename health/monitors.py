@@ -8,9 +8,9 @@ from hashlib import sha256
 from itertools import islice, pairwise
 from typing import Any
 
-from jobs.policy import Policy
-from jobs.timetable import Cron, Interval, Timetable
-from jobs.timetable.cronline import FIELDS, Field, Values
+from teei.jobs.policy import Policy
+from teei.jobs.timetable import Cron, Interval, Timetable
+from teei.jobs.timetable.cronline import FIELDS, Field, Values
 
 LONGEST_SLUG = 50
 #: Sentry refuses a longer margin or run time.

@@ -1,8 +1,8 @@
-"""Include these with `path("health/", include("health.urls"))`."""
+"""Include these with `path("health/", include("teei.health.urls"))`."""
 
 from django.urls import path
 
-from health import views
+from teei.health import views
 
 app_name = "health"
 urlpatterns = [

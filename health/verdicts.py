@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from health.causes import RANKS, Cause, Severity, State
-from health.facts import Snapshot, Subject
-from health.judging.findings import Finding, Obstacle
-from health.judging.lateness import lateness
-from health.judging.machinery import Machinery
-from health.judging.outcomes import all_well, troubles
-from health.judging.standing import standing
-from health.wording import sentence
+from teei.health.causes import RANKS, Cause, Severity, State
+from teei.health.facts import Snapshot, Subject
+from teei.health.judging.findings import Finding, Obstacle
+from teei.health.judging.lateness import lateness
+from teei.health.judging.machinery import Machinery
+from teei.health.judging.outcomes import all_well, troubles
+from teei.health.judging.standing import standing
+from teei.health.wording import sentence
 
 LAST = ("last_run", "last_completed", "last_success", "last_degraded")
 

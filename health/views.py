@@ -10,10 +10,10 @@ from django.views.decorators.debug import sensitive_variables
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from health import conf
-from health.causes import Severity
-from health.checkup import checkup
-from health.metrics import Metrics
+from teei.health import conf
+from teei.health.causes import Severity
+from teei.health.checkup import checkup
+from teei.health.metrics import Metrics
 
 View = Callable[[HttpRequest], HttpResponse]
 

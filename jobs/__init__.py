@@ -3,18 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jobs.declaration import job
-from jobs.errors import GiveUp, NotDispatched, RetryLater
+from teei import short_names
+from teei.jobs.decorator import job
+from teei.jobs.errors import GiveUp, NotDispatched, RetryLater
+from teei.jobs.task import Job
 
 if TYPE_CHECKING:
-    from jobs.context import Run
-    from jobs.enqueuing import Handle
+    from teei.jobs.context import Run
+    from teei.jobs.enqueuing import Handle
+else:
 
-__all__ = ["GiveUp", "Handle", "NotDispatched", "RetryLater", "Run", "job"]
+    def __getattr__(name: str) -> Any:
+        # Django imports this package before models can be defined, and these two need them.
+        if module := {"Run": "teei.jobs.context", "Handle": "teei.jobs.enqueuing"}.get(name):
+            return getattr(import_module(module), name)
+        raise AttributeError(f"module 'teei.jobs' has no attribute {name!r}")
 
 
-def __getattr__(name: str) -> Any:
-    # Django imports this package before models can be defined, and these two need them.
-    if module := {"Run": "jobs.context", "Handle": "jobs.enqueuing"}.get(name):
-        return getattr(import_module(module), name)
-    raise AttributeError(f"module 'jobs' has no attribute {name!r}")
+__all__ = ["GiveUp", "Handle", "Job", "NotDispatched", "RetryLater", "Run", "job"]
+
+if __name__ == "jobs":  # In a checkout, where this folder is at the top and teei/jobs is a link to it.
+    short_names.give(__name__)

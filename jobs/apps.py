@@ -4,7 +4,7 @@ from django.apps import AppConfig
 
 
 class JobsConfig(AppConfig):
-    name = "jobs"
+    name = "teei.jobs"
     label = "teei_jobs"
     verbose_name = "Jobs"
     default_auto_field = "django.db.models.BigAutoField"
@@ -12,4 +12,4 @@ class JobsConfig(AppConfig):
     def ready(self) -> None:
         # Each registers something as it is imported: checks, Celery signal receivers, built-in jobs.
         for module in ("checks", "worker.hooks", "outbox", "retention"):
-            import_module(f"jobs.{module}")
+            import_module(f"teei.jobs.{module}")

@@ -1,12 +1,12 @@
-"""`CELERY_BEAT_SCHEDULER = "jobs.beat.Scheduler"`. Celery's loop calls `tick`; everything else is in `jobs.owner`."""
+"""What `CELERY_BEAT_SCHEDULER` names. Celery's loop calls `tick`; everything else is in `jobs.owner`."""
 
 import logging
 from typing import Any
 
 from celery import beat
 
-from jobs import conf, db, registry
-from jobs.owner.candidate import Candidate
+from teei.jobs import conf, db, registry
+from teei.jobs.owner.candidate import Candidate
 
 logger = logging.getLogger("jobs")
 

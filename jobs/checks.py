@@ -12,11 +12,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from kombu.utils.json import loads
 
-from jobs import conf, db, registry, retention
-from jobs.enqueuing import check_signature
-from jobs.owner import entries
-from jobs.policy import READERS
-from jobs.text import suggest
+from teei.jobs import conf, db, registry, retention
+from teei.jobs.enqueuing import check_signature
+from teei.jobs.owner import entries
+from teei.jobs.policy import READERS
+from teei.jobs.text import suggest
 
 #: Options that Celery reads from a task although its class has no such attribute.
 CELERY_OPTIONS = {"base", "exchange", "routing_key", "compression", "delivery_mode", "shared", "lazy"}
@@ -152,7 +152,7 @@ def _scheduler() -> Iterator[CheckMessage]:
         getattr(settings, name) for name in ("CELERY_BEAT_SCHEDULER", "CELERYBEAT_SCHEDULER") if hasattr(settings, name)
     }
     for other in sorted(map(str, named - set(conf.SCHEDULER_NAMES))):
-        hint = "Set only CELERY_BEAT_SCHEDULER = 'jobs.beat.Scheduler', and remove any -S flag from beat's command."
+        hint = "Set only CELERY_BEAT_SCHEDULER = 'teei.jobs.beat.Scheduler', and drop any -S flag from beat's command."
         yield Warning(f"A beat may start with another scheduler, {other}.", hint=hint, id="teei.W007")
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from jobs import fence
-from jobs.ledger.hold import Hold
-from jobs.sweeps.rows import Rows
-from jobs.sweeps.terms import require_count
+from teei.jobs import fence
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.sweeps.rows import Rows
+from teei.jobs.sweeps.terms import require_count
 
 #: Claim `c` no longer binds. Raising a fence waits for the attempt's open transaction, so its effects are all in.
 LAPSED = "NOT EXISTS (SELECT FROM teei_jobs_ticket t WHERE t.run_id = c.run_id AND t.fence = c.fence)"

@@ -5,7 +5,12 @@ from typing import Any
 
 from django.conf import settings
 
-SCHEDULER_NAMES = ("jobs.beat.Scheduler", "jobs.beat:Scheduler")
+SCHEDULER_NAMES = (
+    "teei.jobs.beat.Scheduler",
+    "teei.jobs.beat:Scheduler",
+    "jobs.beat.Scheduler",
+    "jobs.beat:Scheduler",
+)
 BUILT_IN_GROUP = "teei"
 
 

@@ -4,22 +4,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 from uuid import UUID, uuid5
 from zoneinfo import ZoneInfo
 
 from django.db.models import Manager, Model, QuerySet
 
-from jobs import claims, keys, models
-from jobs.sweeps.progress import Counts
-from jobs.sweeps.rows import Rows
-from jobs.sweeps.sweeper import Turn
-from jobs.sweeps.terms import Terms
+from teei.jobs import claims, keys, models
+from teei.jobs.sweeps.progress import Counts
+from teei.jobs.sweeps.rows import Rows
+from teei.jobs.sweeps.sweeper import Turn
+from teei.jobs.sweeps.terms import Terms
 
 if TYPE_CHECKING:
-    from jobs.worker.execution import Execution
+    from teei.jobs.worker.execution import Execution
 
 M = TypeVar("M", bound=Model)
+P = ParamSpec("P")
 
 
 class Run:
@@ -65,11 +66,11 @@ class Run:
         """Seconds of budget left, to hand down as a timeout."""
         return self._execution.remaining
 
-    def idempotency_key(self, *parts: Any) -> str:
+    def idempotency_key(self, *parts: keys.Key) -> str:
         """A string for an outside call: the same on every attempt of this run, and on no other run."""
         return str(uuid5(self.id, keys.digest("call", ("", *parts))))
 
-    def once(self, key: Any, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+    def once(self, key: keys.Key, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> bool:
         """Commit the key and what `fn` writes together. False if the key was committed before."""
         with self._execution.transaction([keys.effect(key)]) as fresh:
             if fresh:
@@ -81,6 +82,34 @@ class Run:
         """A transaction that commits only while this attempt holds the run. It does not deduplicate."""
         with self._execution.transaction():
             yield
+
+    @overload
+    def sweep(
+        self,
+        queryset: QuerySet[M] | Manager[M],
+        fn: Callable[[M], object],
+        *,
+        key: Callable[[M], keys.Key] | None = ...,
+        name: str | None = ...,
+        limit: int | None = ...,
+        batch: None = ...,
+        concurrency: int = ...,
+        on_error: Literal["stop", "continue"] = ...,
+    ) -> Counts: ...
+
+    @overload
+    def sweep(
+        self,
+        queryset: QuerySet[M] | Manager[M],
+        fn: Callable[[list[M]], object],
+        *,
+        key: Callable[[M], keys.Key] | None = ...,
+        name: str | None = ...,
+        limit: int | None = ...,
+        batch: int,
+        concurrency: int = ...,
+        on_error: Literal["stop", "continue"] = ...,
+    ) -> Counts: ...
 
     def sweep(
         self,

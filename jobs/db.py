@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import InterfaceError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from jobs import conf
+from teei.jobs import conf
 
 #: What a stopped, restarted or unreachable server raises.
 OUTAGE = (OperationalError, InterfaceError)

@@ -6,19 +6,21 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Generic, ParamSpec
 from uuid import UUID
 
 from celery import Task
 from django.db import transaction
 from django.utils import timezone
 
-from jobs import conf, db, registry
-from jobs.delivery.dispatch import ring
-from jobs.ledger.opening import Draft, open_keyed, open_runs
-from jobs.models import Origin, Run
-from jobs.worker import inline
-from jobs.worker.execution import current
+from teei.jobs import conf, db, registry
+from teei.jobs.delivery.dispatch import ring
+from teei.jobs.ledger.opening import Draft, open_keyed, open_runs
+from teei.jobs.models import Origin, Run
+from teei.jobs.worker import inline
+from teei.jobs.worker.execution import current
+
+P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Handle:
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(Generic[P]):
     """A job and the options of one call."""
 
     task: Task
@@ -49,7 +51,8 @@ class Call:
     _options: dict[str, Any] = field(default_factory=dict)
     _max_late: float | None = None
 
-    def enqueue(self, /, *args: Any, **kwargs: Any) -> Handle:
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:
+        """Store a run in the caller's transaction."""
         eager = bool(self.task.app.conf.task_always_eager)
         draft = draft_of(self.task, Origin.ENQUEUE, args, kwargs, taken=eager)
         draft.options = self._options

@@ -8,9 +8,9 @@ from typing import Any
 from django.db.transaction import TransactionManagementError
 from psycopg.pq import TransactionStatus
 
-from jobs import db, keys, prepared
-from jobs.errors import Fenced
-from jobs.ledger.hold import Hold
+from teei.jobs import db, keys, prepared
+from teei.jobs.errors import Fenced
+from teei.jobs.ledger.hold import Hold
 
 # The lock holds off whatever would raise the fence until this transaction ends; the tag lets the owner end it if the
 # process freezes. Inserting into the gate queues a trigger that checks the deadline at COMMIT itself.

@@ -2,12 +2,14 @@
 
 from datetime import UTC, date, datetime
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeAlias
 from uuid import UUID
 
-from jobs import db
-from jobs.models import Alias, Marker
-from jobs.policy import Policy
+from teei.jobs import db
+from teei.jobs.models import Alias, Marker
+from teei.jobs.policy import Policy
+
+Key: TypeAlias = "str | int | UUID | date | tuple[Key, ...] | list[Any]"
 
 #: The name that a job's keys are stored under.
 ROOT = "coalesce((SELECT root FROM teei_jobs_alias WHERE name = %(job)s), %(job)s)"

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from jobs.text import summary
+from teei.jobs.text import summary
 
 logger = logging.getLogger("jobs")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from jobs import conf
-from jobs.text import suggest
+from teei.jobs import conf
+from teei.jobs.text import suggest
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from psycopg.adapt import Transformer
 from psycopg.errors import DuplicatePreparedStatement, InvalidSqlStatementName
 from psycopg.pq import TransactionStatus
 
-from jobs import db, wire
+from teei.jobs import db, wire
 
 #: A plan made for a table of ten tickets would scan it all when, moments later, it holds a hundred thousand.
 REPLAN_EVERY = 2.0

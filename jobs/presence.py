@@ -6,8 +6,8 @@ from uuid import uuid4
 
 from django.db.models.functions import Now
 
-from jobs import conf
-from jobs.models import Node
+from teei.jobs import conf
+from teei.jobs.models import Node
 
 
 class Presence:

@@ -8,8 +8,8 @@ from celery import Task, current_app
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from jobs import conf
-from jobs.policy import Policy
+from teei.jobs import conf
+from teei.jobs.policy import Policy
 
 _policies: dict[tuple[str, Any], Policy] = {}
 _loaded: set[int] = set()

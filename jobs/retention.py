@@ -8,12 +8,12 @@ from uuid import UUID
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from jobs import conf, db, job
-from jobs.claims import LAPSED
-from jobs.context import Run
-from jobs.errors import OutOfBudget
-from jobs.models import Alias, Key, Ticket
-from jobs.worker import process
+from teei.jobs import conf, db, job
+from teei.jobs.claims import LAPSED
+from teei.jobs.context import Run
+from teei.jobs.errors import OutOfBudget
+from teei.jobs.models import Alias, Key, Ticket
+from teei.jobs.worker import process
 
 BATCH = 1000
 FIRST = UUID(int=0)

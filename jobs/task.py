@@ -1,83 +1,71 @@
-"""The methods that `@job` puts on its Celery task."""
+"""What `@job` returns. A job may be declared before Django is set up, so whatever needs models is imported late."""
 
 from datetime import datetime, timedelta
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from celery import Task
 from celery.canvas import Signature
-from django.utils import timezone
 
-from jobs.enqueuing import Call, Handle, draft_of
-from jobs.ledger.opening import open_runs
-from jobs.models import Origin
-from jobs.worker import inline, strays
-from jobs.worker.execution import current
+from teei.jobs.canvas import JobSignature
+from teei.jobs.declaration import Declaration
 
-MESSAGE_OPTIONS = ("queue", "priority", "exchange", "routing_key", "headers")
+if TYPE_CHECKING:
+    from teei.jobs.enqueuing import Call, Handle
+    from teei.jobs.keys import Key
 
-
-def call(task: Task, /, *args: Any, **kwargs: Any) -> Any:
-    """The task's body: what a worker, `apply()` and a direct call all reach."""
-    execution, request = current.get(), task.request
-    if execution and execution.awaits(task):
-        return execution.perform(task)
-    if execution or request.called_directly or request.is_eager:
-        draft = draft_of(task, Origin.MANUAL, args, kwargs, taken=True)
-        open_runs([draft])
-        return inline.run(task, draft.id)
-    # A message from a sender that knows only the name. Its id is the key, so a redelivery adds nothing.
-    if request.chain or request.chord or request.callbacks:
-        refuse_canvas(task.name)
-    return str(Call(task, key=("message", request.id)).enqueue(*args, **kwargs).id)
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-def enqueue(task: Task, /, *args: Any, **kwargs: Any) -> Handle:
-    return Call(task).enqueue(*args, **kwargs)
+class Job(Generic[P, R], Task):
+    """A Celery task whose calls are runs. `P` is its function's arguments after `run`, and `R` its result."""
+
+    name: str
+    declaration: Declaration
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Handle":
+        """Store a run in the caller's transaction."""
+        return self.using().enqueue(*args, **kwargs)
+
+    def using(self, *, key: "Key | None" = None, run_after: datetime | timedelta | float | None = None) -> "Call[P]":
+        """Options for one `enqueue`. A repeated `key` adds no run."""
+        from teei.jobs.enqueuing import Call
+
+        return Call(self, key, run_after)
+
+    def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> "Handle | None":  # pyright: ignore
+        """Enqueue. None is for the tick of a stock beat beside an owner, which must do nothing."""
+        from teei.jobs import calls
+
+        return calls.apply_async(self, args, kwargs, **options)
+
+    def signature(self, args: Any = None, *more: Any, **options: Any) -> Signature:
+        return JobSignature(self, args, *more, **{"app": self.app, **options, "subtask_type": JobSignature.TYPE})
+
+    def retry(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"{self.name} is a job: raise an error, or jobs.RetryLater, and its attempts= decides.")
+
+    if TYPE_CHECKING:  # These stay the base class's own, and reach `apply_async` and the task's body.
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+            """Run it here, and raise its errors."""
+            raise NotImplementedError
+
+        def delay(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:  # pyright: ignore
+            """Store a run in the caller's transaction."""
+            raise NotImplementedError
 
 
-def using(task: Task, *, key: Any = None, run_after: datetime | timedelta | float | None = None) -> Call:
-    return Call(task, key, run_after)
+class _Rebasing(type):
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
+        if not bases:
+            return super().__new__(cls, name, bases, namespace)
+        base = namespace["declaration"].celery_options.get("base") or namespace["app"].Task
+        return type(name, (Job, base), namespace)
 
 
-def apply_async(task: Task, args: Any = None, kwargs: dict[str, Any] | None = None, **options: Any) -> Handle | None:
-    if any(options.get(name) for name in ("chain", "chord", "link", "link_error")):
-        refuse_canvas(task.name)
-    if strays.suppress(task, options.get("headers") or {}):
-        return None
-    run_after = options.get("eta") or options.get("countdown")
-    kept = {name: getattr(value, "name", value) for name in MESSAGE_OPTIONS if (value := options.get(name)) is not None}
-    max_late = None if options.get("expires") is None else _from_now(options["expires"]) - _from_now(run_after or 0)
-    return Call(task, None, run_after, kept, max_late).enqueue(*args or (), **kwargs or {})
+class OnTheProjectsBase(metaclass=_Rebasing):
+    """Give this to Celery as `base`, and the task's class derives from `Job` and then from the project's base class.
 
-
-def _from_now(when: datetime | float) -> float:
-    return (when - timezone.now()).total_seconds() if isinstance(when, datetime) else when
-
-
-def retry(task: Task, *args: Any, **kwargs: Any) -> NoReturn:
-    raise TypeError(f"{task.name} is a job: raise an error, or jobs.RetryLater, and its attempts= decides.")
-
-
-def signature(task: Task, args: Any = None, *more: Any, **options: Any) -> Signature:
-    return JobSignature(task, args, *more, **{"app": task.app, **options, "subtask_type": "teei.job"})
-
-
-@Signature.register_type("teei.job")
-class JobSignature(Signature):
-    """Celery freezes every step of a canvas before it sends the first, which makes this the place to refuse."""
-
-    @classmethod
-    def from_dict(cls, d: dict[str, Any], app: Any = None) -> "JobSignature":
-        return cls(d, app=app)
-
-    def freeze(self, _id: Any = None, group_id: Any = None, chord: Any = None, **options: Any) -> Any:
-        if chord or self.options.get("chord") or not (group_id or self.options.get("group_id")):
-            refuse_canvas(self.task)
-        return super().freeze(_id, group_id=group_id, **options)
-
-
-def refuse_canvas(name: str) -> NoReturn:
-    raise TypeError(
-        f"{name} is a job, and cannot be part of a chain or chord or have callbacks: they live in messages, which "
-        "may be lost or repeated. Enqueue the next step from the job, inside run.once()."
-    )
+    That class cannot be named sooner: each app has its own, and the app may not exist when the job is declared.
+    """

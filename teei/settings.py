@@ -26,8 +26,8 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "django_celery_beat",
-    "jobs",
-    "health",
+    "teei.jobs",
+    "teei.health",
     "teei.operations",
     "teei.tutoring",
     "teei.mentorship",
@@ -120,7 +120,7 @@ JOBS_TASKS = {"jobs.outbox.mail": {"lane": "mail"}}
 
 CELERY_BROKER_URL = REDIS_URL
 CELERY_TIMEZONE = TIME_ZONE
-CELERY_BEAT_SCHEDULER = "jobs.beat.Scheduler"
+CELERY_BEAT_SCHEDULER = "teei.jobs.beat.Scheduler"
 CELERY_BEAT_SCHEDULE = schedule.PINNED if JOBS_DEPLOYMENT == JOBS_OWNER else {}
 CELERY_RESULT_EXPIRES = None  # There is no result backend, so beat need not add a task to clean one.
 CELERY_WORKER_SEND_TASK_EVENTS = True  # For Flower.

@@ -9,8 +9,8 @@ from django.conf import settings
 from django.db import connection, connections
 from django.test import TransactionTestCase
 
-from jobs import registry
-from jobs.delivery.bell import bell
+from teei.jobs import registry
+from teei.jobs.delivery.bell import bell
 from teei.stack.servers import Postgres, Redis
 from tests.support.cluster import Cluster
 from tests.support.engine import SimulatedWorker

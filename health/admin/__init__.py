@@ -2,9 +2,9 @@
 
 from django.contrib import admin
 
-from health.admin.views import IncidentAdmin, OverviewAdmin, RunAdmin
-from health.models import Incident, Overview
-from jobs.models import Run
+from teei.health.admin.views import IncidentAdmin, OverviewAdmin, RunAdmin
+from teei.health.models import Incident, Overview
+from teei.jobs.models import Run
 
 admin.site.register(Overview, OverviewAdmin)
 admin.site.register(Incident, IncidentAdmin)

@@ -9,10 +9,10 @@ from django.db import OperationalError
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
 
-from health.admin import history
-from health.templatetags.teei_health import label
-from jobs import db
-from jobs.models import Alias, Attempt, Cursor, Origin, Outcome, Run, Ticket
+from teei.health.admin import history
+from teei.health.templatetags.teei_health import label
+from teei.jobs import db
+from teei.jobs.models import Alias, Attempt, Cursor, Origin, Outcome, Run, Ticket
 
 PAGE = 50
 #: No index serves a search for text, and the same database is running the jobs.

@@ -7,10 +7,10 @@ from typing import Any
 from django.db.models import Case, F, OuterRef, QuerySet, Subquery, TextField, Value, When
 from django.db.models.functions import Coalesce
 
-from health.admin.strips import LENGTH
-from health.facts import Subject
-from jobs import db
-from jobs.models import Cursor, Origin, Run, Ticket
+from teei.health.admin.strips import LENGTH
+from teei.health.facts import Subject
+from teei.jobs import db
+from teei.jobs.models import Cursor, Origin, Run, Ticket
 
 BY_HAND = [Origin.MANUAL, Origin.BACKFILL]
 

@@ -7,9 +7,9 @@ from django.core.paginator import Page, Paginator
 from django.db.models import F, Q, QuerySet
 from django.http import QueryDict
 
-from health.facts import Subject
-from health.models import Alert, Incident, Watch
-from jobs import db
+from teei.health.facts import Subject
+from teei.health.models import Alert, Incident, Watch
+from teei.jobs import db
 
 PAGE, ALERTS_SHOWN = 25, 20
 

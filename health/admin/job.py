@@ -5,14 +5,14 @@ from typing import Any
 
 from django.db.models import F, Max, Q, Sum
 
-from health import snapshot, verdicts
-from health.admin import history, incidents, plots, strips
-from health.causes import Cause
-from health.facts import Subject
-from health.verdicts import Verdict
-from jobs import registry
-from jobs.models import Action, Attempt, Marker
-from jobs.models.sweeps import Sweep
+from teei.health import snapshot, verdicts
+from teei.health.admin import history, incidents, plots, strips
+from teei.health.causes import Cause
+from teei.health.facts import Subject
+from teei.health.verdicts import Verdict
+from teei.jobs import registry
+from teei.jobs.models import Action, Attempt, Marker
+from teei.jobs.models.sweeps import Sweep
 
 BY_HAND_SHOWN, INCIDENTS_SHOWN, LOG_SHOWN = 5, 10, 20
 SHOWN_BY = {

@@ -12,12 +12,12 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django_celery_beat.models import PeriodicTask
 
-from health import incidents
-from health.admin import history
-from health.models import Incident
-from jobs import conf, db, operations
-from jobs.errors import Refused
-from jobs.models import Outcome
+from teei.health import incidents
+from teei.health.admin import history
+from teei.health.models import Incident
+from teei.jobs import conf, db, operations
+from teei.jobs.errors import Refused
+from teei.jobs.models import Outcome
 
 MOST_TARGETS = 100
 

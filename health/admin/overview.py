@@ -7,11 +7,11 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import QueryDict
 
-from health import snapshot, verdicts
-from health.admin import history, incidents, strips
-from health.causes import Cause, Severity, State
-from health.models import Incident
-from health.verdicts import Assessment, Problem, Verdict
+from teei.health import snapshot, verdicts
+from teei.health.admin import history, incidents, strips
+from teei.health.causes import Cause, Severity, State
+from teei.health.models import Incident
+from teei.health.verdicts import Assessment, Problem, Verdict
 
 PAGE, NAMED_AT_THE_TOP = 50, 3
 TALLIED = {Severity.CRITICAL: "critical", Severity.WARNING: "with a warning", Severity.OK: "fine"}

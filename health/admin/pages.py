@@ -10,9 +10,9 @@ from django.shortcuts import redirect, render
 from django.urls import URLPattern, path, reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from health.admin.operations import Operation
-from jobs import db
-from jobs.errors import Refused
+from teei.health.admin.operations import Operation
+from teei.jobs import db
+from teei.jobs.errors import Refused
 
 UNREACHABLE = "The database that holds the jobs is not answering, so no job can start or commit. Check PostgreSQL."
 

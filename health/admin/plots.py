@@ -7,7 +7,7 @@ from datetime import datetime
 from statistics import median
 from typing import Any
 
-from health.templatetags.teei_health import duration
+from teei.health.templatetags.teei_health import duration
 
 TIME_TICKS = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 21_600, 86_400, 864_000)
 MOST_TICKS = 6

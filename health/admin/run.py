@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from health.admin import flower, history
-from jobs import db
-from jobs.ledger.ending import BAD
-from jobs.models import Action, Attempt, Marker, Outcome, Run, Ticket
-from jobs.models.sweeps import BadRow, Sweep
-from jobs.text import storable
+from teei.health.admin import flower, history
+from teei.jobs import db
+from teei.jobs.ledger.ending import BAD
+from teei.jobs.models import Action, Attempt, Marker, Outcome, Run, Ticket
+from teei.jobs.models.sweeps import BadRow, Sweep
+from teei.jobs.text import storable
 
 ATTEMPTS_SHOWN, CHILDREN_SHOWN, BAD_ROWS_SHOWN, RESULT_SHOWN = 50, 20, 10, 4000
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from health.templatetags.teei_health import label
+from teei.health.templatetags.teei_health import label
 
 LENGTH = 60
 #: A slot is this wide and 20 high, gap included.

@@ -5,8 +5,8 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from health.admin import finder, incidents, job, operations, overview, run
-from health.admin.pages import Pages
+from teei.health.admin import finder, incidents, job, operations, overview, run
+from teei.health.admin.pages import Pages
 
 
 class OverviewAdmin(Pages):

@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from health.causes import Cause, Severity, State
+from teei.health.causes import Cause, Severity, State
 
 
 class Obstacle(NamedTuple):

@@ -2,11 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from health.causes import Cause, Severity, State
-from health.facts import Snapshot, Subject
-from health.judging.findings import Finding, Obstacle
-from health.judging.machinery import Machinery
-from health.wording import count, when
+from teei.health.causes import Cause, Severity, State
+from teei.health.facts import Snapshot, Subject
+from teei.health.judging.findings import Finding, Obstacle
+from teei.health.judging.machinery import Machinery
+from teei.health.wording import count, when
 
 #: One slot skipped by max_late is what its author asked for. This many in a row is a job that does not run.
 MOST_DROPPED = 3

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
-from health.causes import Cause, Severity
-from health.facts import Snapshot, Subject
-from health.judging.findings import Obstacle
-from health.wording import count, listed, when
-from jobs import conf
-from jobs.models import Node
-from jobs.text import suggest
+from teei.health.causes import Cause, Severity
+from teei.health.facts import Snapshot, Subject
+from teei.health.judging.findings import Obstacle
+from teei.health.wording import count, listed, when
+from teei.jobs import conf
+from teei.jobs.models import Node
+from teei.jobs.text import suggest
 
 #: A standby that has not taken over this long after the lease ran out is not going to.
 TAKEOVER = timedelta(seconds=5)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from health.causes import Cause, Severity, State
-from health.facts import TREND, Subject
-from health.judging.findings import Finding
-from health.wording import count, when
-from jobs.models import Ended, Outcome
+from teei.health.causes import Cause, Severity, State
+from teei.health.facts import TREND, Subject
+from teei.health.judging.findings import Finding
+from teei.health.wording import count, when
+from teei.jobs.models import Ended, Outcome
 
 #: Failed runs in a row that are critical, unless the job sets `critical_after`.
 CRITICAL_AFTER = 3

@@ -2,12 +2,12 @@
 
 from datetime import timedelta
 
-from health.causes import Cause, Severity, State
-from health.facts import Subject
-from health.judging.findings import Finding, Obstacle
-from health.judging.machinery import NEVER_ARMED, Machinery
-from health.wording import when
-from jobs import conf
+from teei.health.causes import Cause, Severity, State
+from teei.health.facts import Subject
+from teei.health.judging.findings import Finding, Obstacle
+from teei.health.judging.machinery import NEVER_ARMED, Machinery
+from teei.health.wording import when
+from teei.jobs import conf
 
 LONG_PAUSE = timedelta(days=1)
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from celery import current_app
 
-from health.facts import Lane, Queue, Snapshot, Subject
-from health.snapshot import queries
-from health.snapshot.subjects import Row, Subjects, earliest
-from jobs import conf, db, registry
-from jobs.models import Lease, Node
+from teei.health.facts import Lane, Queue, Snapshot, Subject
+from teei.health.snapshot import queries
+from teei.health.snapshot.subjects import Row, Subjects, earliest
+from teei.jobs import conf, db, registry
+from teei.jobs.models import Lease, Node
 
 MOST_DEPARTED = 100
 

@@ -2,7 +2,7 @@
 
 from celery import current_app
 
-from jobs.owner import entries
+from teei.jobs.owner import entries
 
 _last: tuple[dict[str, object], entries.Table] | None = None
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from health.facts import TREND, Marks
+from teei.health.facts import TREND, Marks
 
 #: The planner takes a probe for each periodic task to be costly, and would spend longer compiling than running it.
 BEGIN = """

@@ -11,14 +11,14 @@ from typing import Any
 
 from celery import current_app
 
-from health.facts import Dropped, Marks, Retry, Subject, Work
-from health.snapshot import pinned, queries
-from jobs import db, registry
-from jobs.ledger.opening import queue_of
-from jobs.models import Cursor, Marker, Pause
-from jobs.models.base import NO_ARGUMENTS
-from jobs.owner import cursors, rows, slots
-from jobs.policy import Policy
+from teei.health.facts import Dropped, Marks, Retry, Subject, Work
+from teei.health.snapshot import pinned, queries
+from teei.jobs import db, registry
+from teei.jobs.ledger.opening import queue_of
+from teei.jobs.models import Cursor, Marker, Pause
+from teei.jobs.models.base import NO_ARGUMENTS
+from teei.jobs.owner import cursors, rows, slots
+from teei.jobs.policy import Policy
 
 Row = dict[str, Any]
 

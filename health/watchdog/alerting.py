@@ -4,11 +4,11 @@ import logging
 from dataclasses import asdict
 from datetime import datetime, timedelta
 
-from health.causes import Severity
-from health.models import Alert, Incident
-from health.verdicts import Problem
-from health.watchdog import channels, messages
-from jobs import conf
+from teei.health.causes import Severity
+from teei.health.models import Alert, Incident
+from teei.health.verdicts import Problem
+from teei.health.watchdog import channels, messages
+from teei.jobs import conf
 
 logger = logging.getLogger("health")
 

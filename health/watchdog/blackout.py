@@ -5,10 +5,10 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from health.models import Alert, Incident
-from health.verdicts import Problem
-from health.watchdog import alerting, sending
-from health.watchdog.channels import Channel
+from teei.health.models import Alert, Incident
+from teei.health.verdicts import Problem
+from teei.health.watchdog import alerting, sending
+from teei.health.watchdog.channels import Channel
 
 
 class Blackout:

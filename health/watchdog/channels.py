@@ -12,11 +12,11 @@ from django.core import mail
 from sentry_sdk.envelope import Envelope
 from sentry_sdk.utils import Dsn
 
-from health import conf
-from health.causes import Severity
-from health.watchdog.messages import Message
-from jobs.outbox import fetch
-from jobs.outbox.http import parse_url
+from teei.health import conf
+from teei.health.causes import Severity
+from teei.health.watchdog.messages import Message
+from teei.jobs.outbox import fetch
+from teei.jobs.outbox.http import parse_url
 
 TIMEOUT = 10
 NONE = "Alerts have nowhere to go. Set HEALTH_ALERT_EMAILS or HEALTH_ALERT_WEBHOOKS, or start Sentry's SDK."

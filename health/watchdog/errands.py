@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from django.db import connections
 
-from jobs import db
+from teei.jobs import db
 
 logger = logging.getLogger("health")
 

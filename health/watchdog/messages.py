@@ -7,10 +7,10 @@ from uuid import uuid4
 from django.utils import translation
 from django.utils.timesince import timesince
 
-from health.causes import Severity
-from health.models import Alert, Incident
-from health.wording import listed, one_line, when
-from jobs import conf
+from teei.health.causes import Severity
+from teei.health.models import Alert, Incident
+from teei.health.wording import listed, one_line, when
+from teei.jobs import conf
 
 MOST_NAMES = 50
 

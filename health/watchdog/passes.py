@@ -5,17 +5,17 @@ import time
 from datetime import timedelta
 from functools import partial
 
-from health import conf, snapshot
-from health.causes import Cause
-from health.checkup import LONGEST_LOOK, UNREADABLE, blinded_by, no_answer
-from health.verdicts import Assessment, Problem, assess
-from health.watchdog import channels, peers, sending, tracking
-from health.watchdog.blackout import Blackout
-from health.watchdog.channels import Channel
-from health.watchdog.errands import Errands, in_thread
-from jobs import conf as jobs_conf
-from jobs.outage import Outage
-from jobs.outbox import fetch
+from teei.health import conf, snapshot
+from teei.health.causes import Cause
+from teei.health.checkup import LONGEST_LOOK, UNREADABLE, blinded_by, no_answer
+from teei.health.verdicts import Assessment, Problem, assess
+from teei.health.watchdog import channels, peers, sending, tracking
+from teei.health.watchdog.blackout import Blackout
+from teei.health.watchdog.channels import Channel
+from teei.health.watchdog.errands import Errands, in_thread
+from teei.jobs import conf as jobs_conf
+from teei.jobs.outage import Outage
+from teei.jobs.outbox import fetch
 
 logger = logging.getLogger("health")
 

@@ -3,14 +3,14 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from health import conf
-from health.causes import Cause, Severity
-from health.verdicts import Problem
-from health.watchdog.channels import digest, host_of
-from health.wording import sentence
-from jobs.outbox import fetch
-from jobs.outbox.http import parse_url
-from jobs.text import storable
+from teei.health import conf
+from teei.health.causes import Cause, Severity
+from teei.health.verdicts import Problem
+from teei.health.watchdog.channels import digest, host_of
+from teei.health.wording import sentence
+from teei.jobs.outbox import fetch
+from teei.jobs.outbox.http import parse_url
+from teei.jobs.text import storable
 
 TIMEOUT = 5
 #: Room for ten thousand jobs.

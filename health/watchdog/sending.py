@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 
-from health.models import Alert
-from health.watchdog.channels import Channel
-from health.watchdog.messages import Message
-from health.watchdog.tracking import own_incidents
-from jobs import db
-from jobs.text import summary
+from teei.health.models import Alert
+from teei.health.watchdog.channels import Channel
+from teei.health.watchdog.messages import Message
+from teei.health.watchdog.tracking import own_incidents
+from teei.jobs import db
+from teei.jobs.text import summary
 
 logger = logging.getLogger("health")
 

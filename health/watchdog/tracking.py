@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 
-from health.causes import Cause
-from health.models import Alert, Incident, Watch
-from health.verdicts import Assessment, Problem
-from health.watchdog import alerting
-from jobs import conf, db
+from teei.health.causes import Cause
+from teei.health.models import Alert, Incident, Watch
+from teei.health.verdicts import Assessment, Problem
+from teei.health.watchdog import alerting
+from teei.jobs import conf, db
 
 #: A problem that has ended this recently is flapping. For each such time, it must stay away for `CALM` to be over.
 FLAPPING, CALM = timedelta(hours=1), timedelta(minutes=5)

@@ -7,9 +7,9 @@ from django.db import connections
 from django_celery_beat import admin as stock
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask, SolarSchedule
 
-from jobs import conf, db
-from jobs.admin.schedules import CrontabAdmin, ScheduleAdmin
-from jobs.admin.tasks import PeriodicTaskAdmin
+from teei.jobs import conf, db
+from teei.jobs.admin.schedules import CrontabAdmin, ScheduleAdmin
+from teei.jobs.admin.tasks import PeriodicTaskAdmin
 
 __all__ = ["CrontabAdmin", "PeriodicTaskAdmin"]
 

@@ -11,9 +11,9 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django_celery_beat.models import PeriodicTask
 
-from jobs import db
-from jobs.admin import edits
-from jobs.plan.standing import Standing, standings
+from teei.jobs import db
+from teei.jobs.admin import edits
+from teei.jobs.plan.standing import Standing, standings
 
 SOURCES = {"pinned": "Pinned", "overridden": "Overridden", "retired": "Left the code", "row": "Not pinned"}
 

@@ -9,12 +9,12 @@ from django.conf import settings
 from django.utils import timezone
 from django_celery_beat.models import CrontabSchedule
 
-from jobs import db
-from jobs.owner import rows
-from jobs.timetable import BadSchedule
-from jobs.timetable.cron import Cron
-from jobs.timetable.cronline import DAY_NAMES, FIELDS, LONGEST_LINE, CronLine, tidy
-from jobs.timetable.zones import find_zone
+from teei.jobs import db
+from teei.jobs.owner import rows
+from teei.jobs.timetable import BadSchedule
+from teei.jobs.timetable.cron import Cron
+from teei.jobs.timetable.cronline import DAY_NAMES, FIELDS, LONGEST_LINE, CronLine, tidy
+from teei.jobs.timetable.zones import find_zone
 
 FIRINGS = 5
 

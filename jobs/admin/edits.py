@@ -8,11 +8,11 @@ from typing import Any
 from django.http import HttpRequest
 from django_celery_beat.models import PeriodicTasks
 
-from jobs import db, operations
-from jobs.models import Action
-from jobs.owner import cursors, rows
-from jobs.plan.standing import Standing
-from jobs.plan.wording import describe
+from teei.jobs import db, operations
+from teei.jobs.models import Action
+from teei.jobs.owner import cursors, rows
+from teei.jobs.plan.standing import Standing
+from teei.jobs.plan.wording import describe
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from django.contrib.admin.widgets import AdminTextareaWidget
 from django_celery_beat import admin as stock
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from jobs import conf
-from jobs.admin import cronfield
-from jobs.admin.cronfield import CronField, Previewable
-from jobs.owner import reading, rows
+from teei.jobs import conf
+from teei.jobs.admin import cronfield
+from teei.jobs.admin.cronfield import CronField, Previewable
+from teei.jobs.owner import reading, rows
 
 OTHER_KINDS = ("interval", "solar", "clocked")
 

@@ -9,9 +9,9 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.http import QueryDict
 from django.utils import timezone
 
-from jobs import db
-from jobs.plan.load import MINUTE, Load
-from jobs.plan.standing import standings
+from teei.jobs import db
+from teei.jobs.plan.load import MINUTE, Load
+from teei.jobs.plan.standing import standings
 
 CELL, SHADES, LISTED = 5, 4, 20
 

@@ -11,11 +11,11 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
-from jobs import operations
-from jobs.admin.edits import who
-from jobs.admin.forms import WhyField
-from jobs.cli.common import moment
-from jobs.errors import Refused
+from teei.jobs import operations
+from teei.jobs.admin.edits import who
+from teei.jobs.admin.forms import WhyField
+from teei.jobs.cli.common import moment
+from teei.jobs.errors import Refused
 
 #: A periodic task, or the name of a group.
 Target: TypeAlias = PeriodicTask | str

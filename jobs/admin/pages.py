@@ -12,12 +12,12 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, re_path, reverse
 
-from jobs import db, registry
-from jobs.admin import heatmap
-from jobs.admin.operating import MOST_TARGETS, OPERATIONS, Target, label
-from jobs.errors import Refused
-from jobs.models import Pause
-from jobs.plan.standing import standings
+from teei.jobs import db, registry
+from teei.jobs.admin import heatmap
+from teei.jobs.admin.operating import MOST_TARGETS, OPERATIONS, Target, label
+from teei.jobs.errors import Refused
+from teei.jobs.models import Pause
+from teei.jobs.plan.standing import standings
 
 URL = "django_celery_beat_periodictask"
 

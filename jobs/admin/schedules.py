@@ -12,12 +12,12 @@ from django.urls import URLPattern, path
 from django_celery_beat import admin as stock
 from django_celery_beat.models import CrontabSchedule
 
-from jobs import conf
-from jobs.admin import cronfield, edits
-from jobs.admin.forms import CrontabForm
-from jobs.owner import rows
-from jobs.timetable import BadSchedule, parse
-from jobs.timetable.zones import zone_names
+from teei.jobs import conf
+from teei.jobs.admin import cronfield, edits
+from teei.jobs.admin.forms import CrontabForm
+from teei.jobs.owner import rows
+from teei.jobs.timetable import BadSchedule, parse
+from teei.jobs.timetable.zones import zone_names
 
 
 def loadable(crontabs: QuerySet[CrontabSchedule]) -> QuerySet[CrontabSchedule]:

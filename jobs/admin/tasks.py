@@ -7,14 +7,14 @@ from django.db.models import F, Prefetch, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from jobs import conf, db
-from jobs.admin import columns, edits
-from jobs.admin.forms import PeriodicTaskForm
-from jobs.admin.operating import MOST_TARGETS, RunNow
-from jobs.admin.pages import Pages
-from jobs.admin.schedules import CronPreview, loadable
-from jobs.models import Action, Cursor
-from jobs.plan.standing import standings
+from teei.jobs import conf, db
+from teei.jobs.admin import columns, edits
+from teei.jobs.admin.forms import PeriodicTaskForm
+from teei.jobs.admin.operating import MOST_TARGETS, RunNow
+from teei.jobs.admin.pages import Pages
+from teei.jobs.admin.schedules import CronPreview, loadable
+from teei.jobs.models import Action, Cursor
+from teei.jobs.plan.standing import standings
 
 Tasks = QuerySet[PeriodicTask]
 #: They are no columns, so a page that is read-only has nothing to show for them.

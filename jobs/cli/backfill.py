@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 from django.core.management.base import BaseCommand
 
-from jobs import operations
-from jobs.cli import common
+from teei.jobs import operations
+from teei.jobs.cli import common
 
 
 def add_arguments(parser: ArgumentParser) -> None:

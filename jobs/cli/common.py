@@ -11,9 +11,9 @@ from django.core.management.base import BaseCommand
 from django.utils import timezone
 from django_celery_beat.models import PeriodicTask
 
-from jobs.errors import Refused
-from jobs.owner.rows import periodic_tasks
-from jobs.text import suggest
+from teei.jobs.errors import Refused
+from teei.jobs.owner.rows import periodic_tasks
+from teei.jobs.text import suggest
 
 
 def add_signature(parser: ArgumentParser) -> None:

@@ -10,12 +10,12 @@ from typing import Any
 from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 
-from jobs import db, registry
-from jobs.cli import common
-from jobs.errors import Refused
-from jobs.models import Alias, Cursor, Marker, Origin, Pause, Run
-from jobs.owner import cursors, rows
-from jobs.text import suggest
+from teei.jobs import db, registry
+from teei.jobs.cli import common
+from teei.jobs.errors import Refused
+from teei.jobs.models import Alias, Cursor, Marker, Origin, Pause, Run
+from teei.jobs.owner import cursors, rows
+from teei.jobs.text import suggest
 
 
 def add_arguments(parser: ArgumentParser) -> None:

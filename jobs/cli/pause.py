@@ -9,8 +9,8 @@ from typing import Any
 from django.core.management.base import BaseCommand
 from django.utils import timezone
 
-from jobs import operations
-from jobs.cli import common
+from teei.jobs import operations
+from teei.jobs.cli import common
 
 
 def add_arguments(parser: ArgumentParser) -> None:

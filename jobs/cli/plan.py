@@ -14,10 +14,10 @@ from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 
-from jobs import db
-from jobs.cli import common
-from jobs.errors import Refused
-from jobs.plan.report import report
+from teei.jobs import db
+from teei.jobs.cli import common
+from teei.jobs.errors import Refused
+from teei.jobs.plan.report import report
 
 COLLISIONS_SHOWN = 10
 

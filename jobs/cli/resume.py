@@ -8,8 +8,8 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from jobs import operations
-from jobs.cli import common, pause
+from teei.jobs import operations
+from teei.jobs.cli import common, pause
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -11,17 +11,17 @@ from typing import Any
 from celery import current_app
 from django.core.management.base import BaseCommand, CommandError
 
-from jobs import db, operations, registry
-from jobs.cli import common
-from jobs.enqueuing import draft_of
-from jobs.errors import Refused
-from jobs.ledger.opening import Draft, open_runs
-from jobs.models import Origin, Run
-from jobs.models.sweeps import Sweep
-from jobs.owner import entries
-from jobs.sweeps import bar
-from jobs.text import suggest
-from jobs.worker import inline
+from teei.jobs import db, operations, registry
+from teei.jobs.cli import common
+from teei.jobs.enqueuing import draft_of
+from teei.jobs.errors import Refused
+from teei.jobs.ledger.opening import Draft, open_runs
+from teei.jobs.models import Origin, Run
+from teei.jobs.models.sweeps import Sweep
+from teei.jobs.owner import entries
+from teei.jobs.sweeps import bar
+from teei.jobs.text import suggest
+from teei.jobs.worker import inline
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from celery import current_app
 from kombu import Producer
 from kombu.exceptions import BatchPublishError, ChannelError, OperationalError
 
-from jobs.outage import Outage
+from teei.jobs.outage import Outage
 
 TIMEOUT = 1.0
 #: After a failure nobody tries for this long, so that a frozen broker costs one timeout and not one for each run.

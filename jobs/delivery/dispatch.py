@@ -9,14 +9,14 @@ from uuid import UUID
 
 from kombu import Producer
 
-from jobs import conf, db, registry
-from jobs.delivery.bell import BrokerDown, bell, broker_errors
-from jobs.delivery.messages import Message
-from jobs.ledger.claiming import UNPAUSED
-from jobs.ledger.ending import Ending, close
-from jobs.ledger.hold import Hold
-from jobs.models import Ended, Outcome, Ticket
-from jobs.text import summary
+from teei.jobs import conf, db, registry
+from teei.jobs.delivery.bell import BrokerDown, bell, broker_errors
+from teei.jobs.delivery.messages import Message
+from teei.jobs.ledger.claiming import UNPAUSED
+from teei.jobs.ledger.ending import Ending, close
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models import Ended, Outcome, Ticket
+from teei.jobs.text import summary
 
 logger = logging.getLogger("jobs")
 

@@ -9,7 +9,7 @@ from celery import current_app
 from kombu import Producer
 from kombu.utils.json import loads
 
-from jobs.policy import Policy
+from teei.jobs.policy import Policy
 
 RUN_HEADER = "teei_run"
 UNWATCHED_HEADER = "teei_unwatched"

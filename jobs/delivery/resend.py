@@ -3,10 +3,10 @@
 from collections import defaultdict
 from datetime import datetime
 
-from jobs import db, registry
-from jobs.delivery import dispatch
-from jobs.delivery.bell import bell
-from jobs.models import Node, Outcome, Ticket
+from teei.jobs import db, registry
+from teei.jobs.delivery import dispatch
+from teei.jobs.delivery.bell import bell
+from teei.jobs.models import Node, Outcome, Ticket
 
 # A queue is first in, first out. So if it is shorter than the number of runs sent to it and still unclaimed, the
 # oldest of those have left it. A queue that is merely slow, or that nobody consumes, is long enough, and gets nothing.

@@ -6,9 +6,9 @@ from uuid import UUID
 
 from django.db import IntegrityError
 
-from jobs import conf, db, prepared
-from jobs.ledger.hold import Hold
-from jobs.policy import Policy
+from teei.jobs import conf, db, prepared
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.policy import Policy
 
 #: A pause holds back every run of ticket `t`'s periodic task or group, except one that a person asked for.
 UNPAUSED = """NOT EXISTS (

@@ -4,11 +4,11 @@ import random
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jobs import prepared, signals
-from jobs.ledger.hold import Hold
-from jobs.models import Attempt, Ended, Outcome
-from jobs.models.sweeps import Sweep
-from jobs.policy import Policy
+from teei.jobs import prepared, signals
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models import Attempt, Ended, Outcome
+from teei.jobs.models.sweeps import Sweep
+from teei.jobs.policy import Policy
 
 MOST_DOUBLINGS = 8
 #: A job that stops its own worker every time looks just like a deploy, until it has done so this often.

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from jobs.models import Marker, Origin, Ticket
-from jobs.models.base import NO_ARGUMENTS
+from teei.jobs.models import Marker, Origin, Ticket
+from teei.jobs.models.base import NO_ARGUMENTS
 
 
 @dataclass(frozen=True)

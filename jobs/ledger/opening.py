@@ -11,12 +11,12 @@ from celery import current_app
 from django.conf import settings
 from kombu.utils.json import loads
 
-from jobs import db, keys, registry
-from jobs.models import Cursor, Origin
-from jobs.models.base import NO_ARGUMENTS
-from jobs.models.runs import run_id
-from jobs.policy import Policy
-from jobs.text import storable
+from teei.jobs import db, keys, registry
+from teei.jobs.models import Cursor, Origin
+from teei.jobs.models.base import NO_ARGUMENTS
+from teei.jobs.models.runs import run_id
+from teei.jobs.policy import Policy
+from teei.jobs.text import storable
 
 OPEN = """
 WITH new AS (

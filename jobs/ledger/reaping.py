@@ -6,11 +6,11 @@ from datetime import datetime
 from django.db import ProgrammingError
 from django.db.models import F
 
-from jobs import db
-from jobs.ledger.ending import Ending, end
-from jobs.ledger.hold import Hold
-from jobs.models import Ended, Ticket
-from jobs.outage import Outage
+from teei.jobs import db
+from teei.jobs.ledger.ending import Ending, end
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models import Ended, Ticket
+from teei.jobs.outage import Outage
 
 logger = logging.getLogger("jobs")
 

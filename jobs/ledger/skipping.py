@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from jobs import db
-from jobs.models import Cursor, Outcome, Skip
-from jobs.models.runs import run_id
-from jobs.timetable import Span
+from teei.jobs import db
+from teei.jobs.models import Cursor, Outcome, Skip
+from teei.jobs.models.runs import run_id
+from teei.jobs.timetable import Span
 
 RECORD = """
 WITH gap AS (

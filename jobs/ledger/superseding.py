@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from jobs import db
-from jobs.ledger.opening import Draft
-from jobs.ledger.skipping import Gap
-from jobs.models import Cursor, Node, Skip
-from jobs.timetable import Span
+from teei.jobs import db
+from teei.jobs.ledger.opening import Draft
+from teei.jobs.ledger.skipping import Gap
+from teei.jobs.models import Cursor, Node, Skip
+from teei.jobs.timetable import Span
 
 # One that a worker is claiming at this moment is locked, and so is left to run. One whose countdown is still running
 # has not had its chance.

@@ -1,11 +1,11 @@
-from jobs.models.actions import Action, Pause
-from jobs.models.cursors import Cursor, PinnedTable
-from jobs.models.keys import Alias, Key
-from jobs.models.markers import Marker
-from jobs.models.nodes import Lease, Node
-from jobs.models.runs import Attempt, Ended, Origin, Outcome, Run, Skip
-from jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
-from jobs.models.tickets import Ticket
+from teei.jobs.models.actions import Action, Pause
+from teei.jobs.models.cursors import Cursor, PinnedTable
+from teei.jobs.models.keys import Alias, Key
+from teei.jobs.models.markers import Marker
+from teei.jobs.models.nodes import Lease, Node
+from teei.jobs.models.runs import Attempt, Ended, Origin, Outcome, Run, Skip
+from teei.jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
+from teei.jobs.models.tickets import Ticket
 
 __all__ = [
     "Action",

@@ -5,7 +5,7 @@ from datetime import datetime
 from django.db import models
 from django.db.models import Q
 
-from jobs.models.base import LOOSE, Model
+from teei.jobs.models.base import LOOSE, Model
 
 
 class Pause(Model):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, TypeVar
 
 from django.db import models
 
-from jobs import conf
+from teei.jobs import conf
 
 M = TypeVar("M", bound=models.Model)
 

@@ -3,8 +3,8 @@
 from django.db import models
 from django.db.models import Q
 
-from jobs import timetable
-from jobs.models.base import LOOSE, NO_ARGUMENTS, Model
+from teei.jobs import timetable
+from teei.jobs.models.base import LOOSE, NO_ARGUMENTS, Model
 
 
 class Cursor(Model):

@@ -2,8 +2,8 @@
 
 from django.db import models
 
-from jobs.models.base import LOOSE, Model
-from jobs.models.runs import Run
+from teei.jobs.models.base import LOOSE, Model
+from teei.jobs.models.runs import Run
 
 
 class Key(Model):

@@ -2,8 +2,8 @@
 
 from django.db import models
 
-from jobs.models.base import Model
-from jobs.models.runs import Outcome
+from teei.jobs.models.base import Model
+from teei.jobs.models.runs import Outcome
 
 
 class Marker(Model):

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from django.db import models
 
-from jobs.models.base import Model
+from teei.jobs.models.base import Model
 
 
 class Node(Model):

@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db import models
 from django.db.models import Q
 
-from jobs.models.base import LOOSE, NO_ARGUMENTS, Model
+from teei.jobs.models.base import LOOSE, NO_ARGUMENTS, Model
 
 
 class Origin(models.TextChoices):

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from jobs.models.base import LOOSE, Model
+from teei.jobs.models.base import LOOSE, Model
 
 
 class Sweep(Model):

@@ -3,8 +3,8 @@
 from django.db import models
 from django.db.models import Q
 
-from jobs.models.base import LOOSE, Model
-from jobs.models.runs import Origin, Run
+from teei.jobs.models.base import LOOSE, Model
+from teei.jobs.models.runs import Origin, Run
 
 
 class Ticket(Model):

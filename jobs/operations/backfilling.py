@@ -5,14 +5,14 @@ from datetime import datetime
 
 from django_celery_beat.models import PeriodicTask
 
-from jobs import db, registry
-from jobs.errors import Refused
-from jobs.ledger.opening import Draft, open_runs
-from jobs.models import Cursor, Origin, Outcome, Run
-from jobs.operations.journal import log
-from jobs.operations.tasks import as_it_is_now
-from jobs.owner.slots import INSTANT
-from jobs.timetable import parse
+from teei.jobs import db, registry
+from teei.jobs.errors import Refused
+from teei.jobs.ledger.opening import Draft, open_runs
+from teei.jobs.models import Cursor, Origin, Outcome, Run
+from teei.jobs.operations.journal import log
+from teei.jobs.operations.tasks import as_it_is_now
+from teei.jobs.owner.slots import INSTANT
+from teei.jobs.timetable import parse
 
 #: A backfill of more slots than this needs `force`; one of more than `LARGEST_BACKFILL` is refused.
 LARGE_BACKFILL, LARGEST_BACKFILL = 100, 10_000

@@ -1,8 +1,8 @@
 """The operators' log."""
 
-from jobs import db
-from jobs.models import Action
-from jobs.text import storable
+from teei.jobs import db
+from teei.jobs.models import Action
+from teei.jobs.text import storable
 
 
 def log(verb: str, target: str, who: str, why: str, **about: object) -> None:

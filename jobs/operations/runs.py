@@ -9,17 +9,17 @@ from uuid import UUID
 from django.db import transaction
 from django_celery_beat.models import PeriodicTask
 
-from jobs import conf, db, registry
-from jobs.delivery.dispatch import ring
-from jobs.errors import Refused
-from jobs.ledger import reaping
-from jobs.ledger.ending import BAD, Ending, end
-from jobs.ledger.hold import Hold
-from jobs.ledger.opening import Draft, open_runs, placement
-from jobs.models import Ended, Origin, Outcome, Run, Ticket
-from jobs.operations.journal import log
-from jobs.operations.tasks import as_it_is_now
-from jobs.text import storable
+from teei.jobs import conf, db, registry
+from teei.jobs.delivery.dispatch import ring
+from teei.jobs.errors import Refused
+from teei.jobs.ledger import reaping
+from teei.jobs.ledger.ending import BAD, Ending, end
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.ledger.opening import Draft, open_runs, placement
+from teei.jobs.models import Ended, Origin, Outcome, Run, Ticket
+from teei.jobs.operations.journal import log
+from teei.jobs.operations.tasks import as_it_is_now
+from teei.jobs.text import storable
 
 
 def draft_now(task: PeriodicTask, origin: Origin = Origin.MANUAL) -> Draft:

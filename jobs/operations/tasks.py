@@ -4,12 +4,12 @@ from datetime import datetime
 
 from django_celery_beat.models import PeriodicTask
 
-from jobs import conf, db, registry
-from jobs.errors import Refused
-from jobs.models import Cursor, Pause
-from jobs.operations.journal import log
-from jobs.owner import cursors, pins, rows
-from jobs.text import storable, suggest
+from teei.jobs import conf, db, registry
+from teei.jobs.errors import Refused
+from teei.jobs.models import Cursor, Pause
+from teei.jobs.operations.journal import log
+from teei.jobs.owner import cursors, pins, rows
+from teei.jobs.text import storable, suggest
 
 
 def cursor_of(task: PeriodicTask) -> Cursor:

@@ -4,10 +4,10 @@ from typing import Any
 
 from django.utils.text import Truncator
 
-from jobs import Handle, NotDispatched, RetryLater, Run, job
-from jobs.outbox.endpoints import check_setting, check_url, freeze_body, post, read_setting, retry_after
-from jobs.outbox.http import Reply
-from jobs.outbox.policy import FOR_A_DAY, require_key
+from teei.jobs import Handle, NotDispatched, RetryLater, Run, job
+from teei.jobs.outbox.endpoints import check_setting, check_url, freeze_body, post, read_setting, retry_after
+from teei.jobs.outbox.http import Reply
+from teei.jobs.outbox.policy import FOR_A_DAY, require_key
 
 OUTCOMES = ("succeeded", "degraded", "failed")
 

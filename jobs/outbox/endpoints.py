@@ -11,8 +11,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.serializers.json import DjangoJSONEncoder
 
-from jobs import NotDispatched, Run
-from jobs.outbox.http import Reply, fetch, parse_url
+from teei.jobs import NotDispatched, Run
+from teei.jobs.outbox.http import Reply, fetch, parse_url
 
 SETTING_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
 LONGEST_WAIT = 24 * 3600

@@ -7,9 +7,9 @@ from typing import Any
 from django.conf import settings
 from django.core.mail import EmailMessage, get_connection
 
-from jobs import GiveUp, Handle, NotDispatched, RetryLater, Run, job
-from jobs.outbox.messages import freeze, thaw
-from jobs.outbox.policy import FOR_A_DAY, require_key
+from teei.jobs import GiveUp, Handle, NotDispatched, RetryLater, Run, job
+from teei.jobs.outbox.messages import freeze, thaw
+from teei.jobs.outbox.policy import FOR_A_DAY, require_key
 
 Refusals = dict[str, tuple[int, bytes]]
 

@@ -7,8 +7,8 @@ from celery.canvas import Signature
 from kombu.exceptions import OperationalError
 from kombu.utils import json
 
-from jobs import Handle, NotDispatched, Run, job
-from jobs.outbox.policy import FOR_A_DAY, require_key
+from teei.jobs import Handle, NotDispatched, Run, job
+from teei.jobs.outbox.policy import FOR_A_DAY, require_key
 
 
 def send_task(signature: Signature, *, key: Any) -> Handle:

@@ -5,9 +5,9 @@ import hmac
 import time
 from typing import Any
 
-from jobs import GiveUp, Handle, NotDispatched, RetryLater, Run, job
-from jobs.outbox.endpoints import check_setting, check_url, freeze_body, post, read_setting, retry_after
-from jobs.outbox.policy import FOR_A_DAY, require_key
+from teei.jobs import GiveUp, Handle, NotDispatched, RetryLater, Run, job
+from teei.jobs.outbox.endpoints import check_setting, check_url, freeze_body, post, read_setting, retry_after
+from teei.jobs.outbox.policy import FOR_A_DAY, require_key
 
 PASSING_REFUSALS = {408, 425, 429}
 

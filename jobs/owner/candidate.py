@@ -6,16 +6,16 @@ from datetime import datetime, timedelta
 
 from celery import Celery
 
-from jobs import conf, db
-from jobs.delivery.bell import bell
-from jobs.models import Node
-from jobs.outage import Outage
-from jobs.owner import entries
-from jobs.owner.courier import Courier
-from jobs.owner.lease import Deposed, OwnerLease
-from jobs.owner.owner import PASS_EVERY, Owner
-from jobs.presence import Presence
-from jobs.worker import process
+from teei.jobs import conf, db
+from teei.jobs.delivery.bell import bell
+from teei.jobs.models import Node
+from teei.jobs.outage import Outage
+from teei.jobs.owner import entries
+from teei.jobs.owner.courier import Courier
+from teei.jobs.owner.lease import Deposed, OwnerLease
+from teei.jobs.owner.owner import PASS_EVERY, Owner
+from teei.jobs.presence import Presence
+from teei.jobs.worker import process
 
 logger = logging.getLogger("jobs")
 

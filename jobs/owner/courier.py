@@ -4,10 +4,10 @@ import threading
 import time
 from datetime import datetime, timedelta
 
-from jobs import conf, db, registry
-from jobs.delivery import dispatch, resend
-from jobs.delivery.bell import BrokerDown, bell
-from jobs.outage import Outage
+from teei.jobs import conf, db, registry
+from teei.jobs.delivery import dispatch, resend
+from teei.jobs.delivery.bell import BrokerDown, bell
+from teei.jobs.outage import Outage
 
 LOOK_EVERY = 0.5
 RESEND_EVERY = 1.5

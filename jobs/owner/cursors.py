@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from copy import copy
 from datetime import datetime
 
-from jobs import db, timetable
-from jobs.ledger import skipping
-from jobs.models import Cursor, Skip
-from jobs.owner import firing, reading, rows, slots
-from jobs.owner.isolation import together_or_alone
-from jobs.owner.reading import BrokenRow
-from jobs.owner.rows import Fields, Row
-from jobs.owner.slots import INSTANT
+from teei.jobs import db, timetable
+from teei.jobs.ledger import skipping
+from teei.jobs.models import Cursor, Skip
+from teei.jobs.owner import firing, reading, rows, slots
+from teei.jobs.owner.isolation import together_or_alone
+from teei.jobs.owner.reading import BrokenRow
+from teei.jobs.owner.rows import Fields, Row
+from teei.jobs.owner.slots import INSTANT
 
 logger = logging.getLogger("jobs")
 

@@ -15,11 +15,11 @@ from django_celery_beat.clockedschedule import clocked
 from django_celery_beat.tzcrontab import TzAwareCrontab
 from kombu.utils.json import dumps, register_type
 
-from jobs import timetable
-from jobs.models import Node, PinnedTable
-from jobs.owner import rows
-from jobs.owner.rows import Fields
-from jobs.text import suggest
+from teei.jobs import timetable
+from teei.jobs.models import Node, PinnedTable
+from teei.jobs.owner import rows
+from teei.jobs.owner.rows import Fields
+from teei.jobs.text import suggest
 
 ENTRY_KEYS = ("task", "schedule", "args", "kwargs", "options", "relative", "name")
 #: django-celery-beat lets an entry set these columns too.

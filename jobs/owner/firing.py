@@ -9,17 +9,17 @@ from datetime import datetime, timedelta
 from celery import current_app
 from django.db.models import Count
 
-from jobs import conf, db, registry
-from jobs.ledger import skipping, superseding
-from jobs.ledger.opening import Draft, open_runs
-from jobs.ledger.skipping import Gap
-from jobs.models import Cursor, Origin, Pause, Skip, Ticket
-from jobs.owner import rows, slots
-from jobs.owner.isolation import together_or_alone
-from jobs.owner.slots import INSTANT, Decision, Window
-from jobs.policy import Policy
-from jobs.text import summary
-from jobs.timetable import Timetable
+from teei.jobs import conf, db, registry
+from teei.jobs.ledger import skipping, superseding
+from teei.jobs.ledger.opening import Draft, open_runs
+from teei.jobs.ledger.skipping import Gap
+from teei.jobs.models import Cursor, Origin, Pause, Skip, Ticket
+from teei.jobs.owner import rows, slots
+from teei.jobs.owner.isolation import together_or_alone
+from teei.jobs.owner.slots import INSTANT, Decision, Window
+from teei.jobs.policy import Policy
+from teei.jobs.text import summary
+from teei.jobs.timetable import Timetable
 
 logger = logging.getLogger("jobs")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from jobs import db
+from teei.jobs import db
 
 T = TypeVar("T")
 

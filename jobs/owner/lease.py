@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from uuid import UUID
 
-from jobs import db
+from teei.jobs import db
 
 TERM = timedelta(seconds=10)
 RENEW_EVERY = 1

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from jobs import db, retention
-from jobs.ledger import reaping, skipping
-from jobs.owner import cursors, firing, pins
-from jobs.owner.entries import Table
-from jobs.owner.lease import OwnerLease
-from jobs.owner.polling import Pollers
+from teei.jobs import db, retention
+from teei.jobs.ledger import reaping, skipping
+from teei.jobs.owner import cursors, firing, pins
+from teei.jobs.owner.entries import Table
+from teei.jobs.owner.lease import OwnerLease
+from teei.jobs.owner.polling import Pollers
 
 PASS_EVERY = 0.5
 #: An edit made with save() is seen by the next pass; one made with QuerySet.update(), by then or when the task is due.

@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from django_celery_beat.models import PeriodicTask
 
-from jobs import registry
-from jobs.models import Cursor
-from jobs.owner import rows
-from jobs.owner.entries import Table
-from jobs.owner.isolation import together_or_alone
-from jobs.owner.rows import Fields, Row
-from jobs.text import summary
+from teei.jobs import registry
+from teei.jobs.models import Cursor
+from teei.jobs.owner import rows
+from teei.jobs.owner.entries import Table
+from teei.jobs.owner.isolation import together_or_alone
+from teei.jobs.owner.rows import Fields, Row
+from teei.jobs.text import summary
 
 logger = logging.getLogger("jobs")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from django.db import connections
 
-from jobs import timetable
-from jobs.models import Cursor
-from jobs.owner import firing, rows
-from jobs.owner.entries import Table
-from jobs.text import summary
+from teei.jobs import timetable
+from teei.jobs.models import Cursor
+from teei.jobs.owner import firing, rows
+from teei.jobs.owner.entries import Table
+from teei.jobs.text import summary
 
 SHORTEST_WAIT, LONGEST_WAIT = 0.1, 60
 FAILED = "Its schedule's is_due() raised "

@@ -5,12 +5,12 @@ from typing import Any
 
 from kombu.utils.json import loads
 
-from jobs import timetable
-from jobs.delivery.messages import NAME_HEADER
-from jobs.ledger.opening import queue_of
-from jobs.owner import rows
-from jobs.owner.rows import Fields
-from jobs.registry import policy
+from teei.jobs import timetable
+from teei.jobs.delivery.messages import NAME_HEADER
+from teei.jobs.ledger.opening import queue_of
+from teei.jobs.owner import rows
+from teei.jobs.owner.rows import Fields
+from teei.jobs.registry import policy
 
 
 class BrokenRow(ValueError):

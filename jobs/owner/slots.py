@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
 
-from jobs.models import Cursor, Skip
-from jobs.timetable import Span, Timetable
+from teei.jobs.models import Cursor, Skip
+from teei.jobs.timetable import Span, Timetable
 
 INSTANT = timedelta(microseconds=1)
 ALWAYS = datetime.min.replace(tzinfo=UTC)

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from jobs.owner.slots import INSTANT
-from jobs.plan.standing import Standing
-from jobs.timetable import Timetable
-from jobs.timetable.simple import Interval
+from teei.jobs.owner.slots import INSTANT
+from teei.jobs.plan.standing import Standing
+from teei.jobs.timetable import Timetable
+from teei.jobs.timetable.simple import Interval
 
 MINUTE = timedelta(minutes=1)
 

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
-from jobs import registry, timetable
-from jobs.models import Origin, Run
-from jobs.owner import reading
-from jobs.owner.slots import INSTANT
-from jobs.plan.standing import Standing
+from teei.jobs import registry, timetable
+from teei.jobs.models import Origin, Run
+from teei.jobs.owner import reading
+from teei.jobs.owner.slots import INSTANT
+from teei.jobs.plan.standing import Standing
 
 
 @dataclass

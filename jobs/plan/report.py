@@ -5,12 +5,12 @@ from typing import Any
 
 from celery import Celery
 
-from jobs import retention
-from jobs.owner import entries, pins
-from jobs.plan.load import Load
-from jobs.plan.record import Record, records
-from jobs.plan.standing import Standing, once_applied
-from jobs.plan.wording import describe
+from teei.jobs import retention
+from teei.jobs.owner import entries, pins
+from teei.jobs.plan.load import Load
+from teei.jobs.plan.record import Record, records
+from teei.jobs.plan.standing import Standing, once_applied
+from teei.jobs.plan.wording import describe
 
 FIRINGS = 5
 

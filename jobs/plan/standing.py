@@ -7,12 +7,12 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from jobs import registry
-from jobs.models import Cursor, Pause
-from jobs.owner import cursors, pins, rows
-from jobs.owner.rows import Row
-from jobs.owner.slots import INSTANT
-from jobs.timetable import Timetable
+from teei.jobs import registry
+from teei.jobs.models import Cursor, Pause
+from teei.jobs.owner import cursors, pins, rows
+from teei.jobs.owner.rows import Row
+from teei.jobs.owner.slots import INSTANT
+from teei.jobs.timetable import Timetable
 
 
 @dataclass(frozen=True)

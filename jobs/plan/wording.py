@@ -5,9 +5,9 @@ from typing import Any
 
 from django.views.debug import SafeExceptionReporterFilter
 
-from jobs import timetable
-from jobs.owner import rows
-from jobs.text import storable
+from teei.jobs import timetable
+from teei.jobs.owner import rows
+from teei.jobs.text import storable
 
 
 def describe(field: str, value: Any) -> str:

@@ -7,10 +7,10 @@ import json
 import time
 from typing import NamedTuple, TypedDict
 
-from jobs import fence
-from jobs.ledger.hold import Hold
-from jobs.models.sweeps import Step, Sweep
-from jobs.sweeps.routes import Portion
+from teei.jobs import fence
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models.sweeps import Step, Sweep
+from teei.jobs.sweeps.routes import Portion
 
 STORE_EVERY = 1.0
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
 
-from jobs import fence
-from jobs.ledger.hold import Hold
-from jobs.models.sweeps import BadRow, Sweep
-from jobs.sweeps.rows import Page
-from jobs.sweeps.terms import Terms
+from teei.jobs import fence
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models.sweeps import BadRow, Sweep
+from teei.jobs.sweeps.rows import Page
+from teei.jobs.sweeps.terms import Terms
 
 #: Rows read at once when they are handed out one by one.
 PAGE = 250

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import router
 from django.db.models import AutoField, BigAutoField, Manager, Model, QuerySet, UUIDField
 
-from jobs import conf, db
+from teei.jobs import conf, db
 
 #: Rows by their primary key as text, which is how one of any type is stored. Made before a job can change them.
 Page = dict[str, Any]

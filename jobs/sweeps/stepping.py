@@ -9,12 +9,12 @@ from typing import Any
 
 from django.db import transaction
 
-from jobs import conf, fence
-from jobs.ledger.hold import Hold
-from jobs.sweeps.routes import Portion
-from jobs.sweeps.rows import Page
-from jobs.sweeps.terms import Terms
-from jobs.text import storable, summary
+from teei.jobs import conf, fence
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.sweeps.routes import Portion
+from teei.jobs.sweeps.rows import Page
+from teei.jobs.sweeps.terms import Terms
+from teei.jobs.text import storable, summary
 
 logger = logging.getLogger("jobs")
 

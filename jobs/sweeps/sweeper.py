@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 from django.db import Error
 
-from jobs import fence
-from jobs.errors import OutOfBudget
-from jobs.models.sweeps import BadRow, Sweep
-from jobs.sweeps import bar, crew, routes
-from jobs.sweeps.progress import Counts, Progress, open_sweep, stepped_rows
-from jobs.sweeps.routes import Portion
-from jobs.sweeps.stepping import AfterCommit, Stepper
-from jobs.sweeps.terms import Terms, is_about_the_row
-from jobs.text import summary
+from teei.jobs import fence
+from teei.jobs.errors import OutOfBudget
+from teei.jobs.models.sweeps import BadRow, Sweep
+from teei.jobs.sweeps import bar, crew, routes
+from teei.jobs.sweeps.progress import Counts, Progress, open_sweep, stepped_rows
+from teei.jobs.sweeps.routes import Portion
+from teei.jobs.sweeps.stepping import AfterCommit, Stepper
+from teei.jobs.sweeps.terms import Terms, is_about_the_row
+from teei.jobs.text import summary
 
 if TYPE_CHECKING:
-    from jobs.worker.execution import Execution
+    from teei.jobs.worker.execution import Execution
 
 
 @dataclass

@@ -7,10 +7,10 @@ from typing import Any
 
 from celery.exceptions import SoftTimeLimitExceeded
 
-from jobs import db, keys
-from jobs.errors import GiveUp, RetryLater
-from jobs.fence import array
-from jobs.sweeps.rows import Page, Rows
+from teei.jobs import db, keys
+from teei.jobs.errors import GiveUp, RetryLater
+from teei.jobs.fence import array
+from teei.jobs.sweeps.rows import Page, Rows
 
 #: Each thread holds a database connection.
 MOST_THREADS = 64

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
-from jobs.testing import guards
-from jobs.testing.scenarios import Scenario
-from jobs.text import summary
+from teei.jobs.testing import guards
+from teei.jobs.testing.scenarios import Scenario
+from teei.jobs.text import summary
 
 MOST_LINES = 40
 MOST_LISTED = 6

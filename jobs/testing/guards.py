@@ -9,9 +9,9 @@ from uuid import uuid4
 
 from django.db.models import QuerySet
 
-from jobs import claims, keys
-from jobs.sweeps.rows import Rows
-from jobs.worker.execution import current
+from teei.jobs import claims, keys
+from teei.jobs.sweeps.rows import Rows
+from teei.jobs.worker.execution import current
 
 #: A loop that ends when an UPDATE matches nothing must still end.
 MOST_PRETENDED_MATCHES = 1000

@@ -8,7 +8,7 @@ from unittest import mock
 from celery import Celery, uuid
 from celery.canvas import Signature
 
-from jobs.delivery import dispatch
+from teei.jobs.delivery import dispatch
 
 messages: list[Signature] = []
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from celery import Task
 
-from jobs import db
-from jobs.models import Outcome, Run, Ticket
-from jobs.testing import account, guards
-from jobs.testing.account import Trial
-from jobs.testing.offline import offline
-from jobs.testing.running import Subject
-from jobs.testing.scenarios import Again, Scenario, Together, crashes
-from jobs.testing.snapshot import Snapshot
+from teei.jobs import db
+from teei.jobs.models import Outcome, Run, Ticket
+from teei.jobs.testing import account, guards
+from teei.jobs.testing.account import Trial
+from teei.jobs.testing.offline import offline
+from teei.jobs.testing.running import Subject
+from teei.jobs.testing.scenarios import Again, Scenario, Together, crashes
+from teei.jobs.testing.snapshot import Snapshot
 
 #: Each commit adds two scenarios, and each scenario repeats every commit.
 MOST_COMMITS = 150

@@ -12,13 +12,13 @@ from celery import Task
 from django.utils import timezone
 from kombu.utils.json import loads
 
-from jobs import context, db, registry
-from jobs.enqueuing import draft_of
-from jobs.ledger.opening import open_runs
-from jobs.models import Origin, Run, Ticket
-from jobs.testing.offline import offline
-from jobs.text import suggest
-from jobs.worker import inline
+from teei.jobs import context, db, registry
+from teei.jobs.enqueuing import draft_of
+from teei.jobs.ledger.opening import open_runs
+from teei.jobs.models import Origin, Run, Ticket
+from teei.jobs.testing.offline import offline
+from teei.jobs.text import suggest
+from teei.jobs.worker import inline
 
 #: A job that enqueues itself every time would otherwise be followed for ever.
 MOST_GENERATIONS = 100

@@ -11,11 +11,11 @@ from uuid import UUID
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import Error
 
-from jobs import operations
-from jobs.sweeps import crew
-from jobs.testing.running import Subject
-from jobs.testing.stage import Crash, Stage
-from jobs.text import summary
+from teei.jobs import operations
+from teei.jobs.sweeps import crew
+from teei.jobs.testing.running import Subject
+from teei.jobs.testing.stage import Crash, Stage
+from teei.jobs.text import summary
 
 #: How long a run waits at a commit for a rival that neither arrives, ends, nor waits for a database lock.
 PATIENCE = 2.0

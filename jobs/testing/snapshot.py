@@ -5,8 +5,8 @@ from typing import Any
 from django.core import mail
 from psycopg import sql
 
-from jobs import db
-from jobs.testing import offline
+from teei.jobs import db
+from teei.jobs.testing import offline
 
 TABLES = """
 SELECT c.oid::regclass::text AS name,

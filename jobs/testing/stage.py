@@ -18,13 +18,13 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.utils.module_loading import import_string
 
-from jobs import db, keys, prepared
-from jobs.worker.execution import Execution
+from teei.jobs import db, keys, prepared
+from teei.jobs.worker.execution import Execution
 
 WRITE = re.compile(r'\b(INSERT INTO|(?<!FOR )(?<!KEY )(?<!DO )UPDATE|DELETE FROM|MERGE INTO)\s+"?(\w+)', re.IGNORECASE)
 READ = re.compile(r'\b(FROM)\s+"?(\w+)', re.IGNORECASE)
 VERBS = {"I": "inserts into", "U": "updates", "D": "deletes from", "M": "merges into", "F": "reads"}
-MACHINERY = {"jobs", "django", "celery", "contextlib", "functools", "threading", "concurrent", "unittest", "sentry_sdk"}
+MACHINERY = re.compile(r"(teei\.jobs|django|celery|contextlib|functools|threading|concurrent|unittest|sentry_sdk)\b")
 
 _actor: ContextVar[str | None] = ContextVar("teei_actor", default=None)
 
@@ -169,6 +169,6 @@ def _call(instance: Any, tap: Callable[..., Any], real: Any, /, *args: Any, **kw
 def _caller() -> str:
     """The line of the user's code that led here."""
     frame: Any = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in MACHINERY:
+    while frame and MACHINERY.match(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""

@@ -19,18 +19,18 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone, translation
 from kombu.utils.json import loads
 
-from jobs import db, fence, keys, signals
-from jobs.context import Run
-from jobs.errors import AttemptLost, Fenced, GiveUp, NotDispatched, OutOfBudget, RetryLater
-from jobs.ledger import ending as endings
-from jobs.ledger.ending import Ending
-from jobs.ledger.hold import Hold
-from jobs.ledger.reaping import timed_out
-from jobs.models import Attempt, Ended
-from jobs.policy import Policy
-from jobs.text import storable, summary
-from jobs.worker import process
-from jobs.worker.heartbeat import heartbeat
+from teei.jobs import db, fence, keys, signals
+from teei.jobs.context import Run
+from teei.jobs.errors import AttemptLost, Fenced, GiveUp, NotDispatched, OutOfBudget, RetryLater
+from teei.jobs.ledger import ending as endings
+from teei.jobs.ledger.ending import Ending
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.ledger.reaping import timed_out
+from teei.jobs.models import Attempt, Ended
+from teei.jobs.policy import Policy
+from teei.jobs.text import storable, summary
+from teei.jobs.worker import process
+from teei.jobs.worker.heartbeat import heartbeat
 
 logger = logging.getLogger("jobs")
 

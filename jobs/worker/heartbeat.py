@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from jobs import db
-from jobs.ledger import claiming
-from jobs.ledger.hold import Hold
-from jobs.outage import Outage
+from teei.jobs import db
+from teei.jobs.ledger import claiming
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.outage import Outage
 
 RENEWALS_PER_LEASE = 4
 LOOK_EVERY = 0.1

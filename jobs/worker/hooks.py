@@ -10,13 +10,13 @@ from celery.app.trace import build_tracer
 from celery.concurrency import get_implementation
 from celery.exceptions import Ignore
 
-from jobs import conf, db, registry
-from jobs.delivery.messages import RUN_HEADER
-from jobs.worker import process, reconnecting
-from jobs.worker.intake import HEAD_START, intake
-from jobs.worker.receipts import SpareReceipts
-from jobs.worker.reporter import Reporter
-from jobs.worker.timers import DropCancelledTimers
+from teei.jobs import conf, db, registry
+from teei.jobs.delivery.messages import RUN_HEADER
+from teei.jobs.worker import process, reconnecting
+from teei.jobs.worker.intake import HEAD_START, intake
+from teei.jobs.worker.receipts import SpareReceipts
+from teei.jobs.worker.reporter import Reporter
+from teei.jobs.worker.timers import DropCancelledTimers
 
 logger = logging.getLogger("jobs")
 

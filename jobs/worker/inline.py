@@ -7,13 +7,13 @@ from uuid import UUID
 from celery import Task
 from psycopg.pq import TransactionStatus
 
-from jobs import db, registry
-from jobs.errors import AttemptLost, Refused
-from jobs.ledger.claiming import claim_inline
-from jobs.ledger.ending import Ending
-from jobs.models import Ended
-from jobs.worker import process
-from jobs.worker.execution import Execution
+from teei.jobs import db, registry
+from teei.jobs.errors import AttemptLost, Refused
+from teei.jobs.ledger.claiming import claim_inline
+from teei.jobs.ledger.ending import Ending
+from teei.jobs.models import Ended
+from teei.jobs.worker import process
+from teei.jobs.worker.execution import Execution
 
 
 def run(task: Task, run_id: UUID, *, may_kill: bool = False) -> Any:

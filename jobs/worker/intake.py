@@ -12,18 +12,18 @@ from celery.exceptions import Ignore
 from django.utils import timezone
 from kombu.utils.json import dumps
 
-from jobs import db, registry
-from jobs.delivery.dispatch import ring
-from jobs.delivery.messages import BEAT_HEADER, RUN_HEADER
-from jobs.ledger import claiming
-from jobs.ledger.ending import Ending, await_retry
-from jobs.ledger.hold import Hold
-from jobs.models import Ended, Run
-from jobs.outage import Outage
-from jobs.policy import Policy
-from jobs.worker import strays
-from jobs.worker.execution import Execution, failure
-from jobs.worker.session import Session
+from teei.jobs import db, registry
+from teei.jobs.delivery.dispatch import ring
+from teei.jobs.delivery.messages import BEAT_HEADER, RUN_HEADER
+from teei.jobs.ledger import claiming
+from teei.jobs.ledger.ending import Ending, await_retry
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models import Ended, Run
+from teei.jobs.outage import Outage
+from teei.jobs.policy import Policy
+from teei.jobs.worker import strays
+from teei.jobs.worker.execution import Execution, failure
+from teei.jobs.worker.session import Session
 
 logger = logging.getLogger("jobs")
 

@@ -10,7 +10,7 @@ from typing import Any
 from celery import bootsteps
 from kombu.transport import redis, virtual
 
-from jobs.delivery.messages import BEAT_HEADER, RUN_HEADER
+from teei.jobs.delivery.messages import BEAT_HEADER, RUN_HEADER
 
 
 class Receipts(redis.QoS):

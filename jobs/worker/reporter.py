@@ -5,11 +5,11 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from jobs import db, registry
-from jobs.ledger import claiming
-from jobs.models import Node
-from jobs.outage import Outage
-from jobs.presence import Presence
+from teei.jobs import db, registry
+from teei.jobs.ledger import claiming
+from teei.jobs.models import Node
+from teei.jobs.outage import Outage
+from teei.jobs.presence import Presence
 
 
 class Reporter(threading.Thread):

@@ -9,8 +9,8 @@ from typing import Any
 from psycopg import Error, sql
 from psycopg.pq import TransactionStatus
 
-from jobs import db
-from jobs.prepared import Plans
+from teei.jobs import db
+from teei.jobs.prepared import Plans
 
 # DISCARD ALL, less what would undo the prepared statements.
 RESET = "CLOSE ALL; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; UNLISTEN *; DISCARD TEMP;"

@@ -6,8 +6,8 @@ from typing import Any
 
 from celery import Task
 
-from jobs import conf, db
-from jobs.delivery.messages import BEAT_HEADER, NAME_HEADER, UNWATCHED_HEADER
+from teei.jobs import conf, db
+from teei.jobs.delivery.messages import BEAT_HEADER, NAME_HEADER, UNWATCHED_HEADER
 
 #: While the settings still name our scheduler, an owner that went this recently is expected back.
 FAILOVER = timedelta(seconds=60)

@@ -1,6 +1,6 @@
 """The same three pieces of work as in naive.py, as jobs."""
 
-from jobs import Run, job
+from teei.jobs import Run, job
 from teei.verify import ledger
 
 

@@ -5,12 +5,12 @@ import os
 import dj_database_url
 
 SECRET_KEY = "signs nothing"
-INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", "django_celery_beat", "jobs"]
+INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", "django_celery_beat", "teei.jobs"]
 DATABASES = {"default": dj_database_url.parse(os.environ["DATABASE_URL"])}
 USE_TZ = True
 TIME_ZONE = "UTC"
 
 CELERY_BROKER_URL = os.environ["REDIS_URL"]
 CELERY_IMPORTS = ["teei.verify.guarded", "teei.verify.naive"]
-CELERY_BEAT_SCHEDULER = "jobs.beat.Scheduler"
+CELERY_BEAT_SCHEDULER = "teei.jobs.beat.Scheduler"
 JOBS_ARMED = ["*"]

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from jobs import db
-from jobs.models import Attempt, Cursor, Run
+from teei.jobs import db
+from teei.jobs.models import Attempt, Cursor, Run
 from tests.chaos import workload
 from tests.club.models import Member
 

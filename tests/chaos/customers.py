@@ -5,7 +5,7 @@ from itertools import count
 
 from django.db import transaction
 
-from jobs import db
+from teei.jobs import db
 from tests.chaos import workload
 
 EVERY = 0.7

@@ -5,7 +5,7 @@ from collections import defaultdict
 from datetime import timedelta
 from itertools import pairwise
 
-from jobs import db
+from teei.jobs import db
 from tests.chaos.series import BEATS, BOTH_SERVERS, WORKERS
 
 LEASE = timedelta(seconds=10)

@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import pytest
 
-from jobs.models import Attempt, Cursor, Run
+from teei.jobs.models import Attempt, Cursor, Run
 from tests.chaos import audit, workload
 from tests.chaos.series import KINDS, series
 from tests.support.engine import at

@@ -8,8 +8,8 @@ from statistics import mean
 
 from django.db.models import Q
 
-from jobs import db
-from jobs.models import Cursor, Ticket
+from teei.jobs import db
+from teei.jobs.models import Cursor, Ticket
 from teei.stack import trees
 from teei.stack.processes import stop_together
 from tests.chaos import audit, recovery, workload

@@ -3,7 +3,7 @@
 import random
 import time
 
-from jobs import db, job
+from teei.jobs import db, job
 from tests.club.models import Latch, Member
 
 # No table here has a unique constraint, so a doubled effect shows.

@@ -14,8 +14,8 @@ INSTALLED_APPS = [
     "django.contrib.contenttypes",
     "django.contrib.auth",
     "django_celery_beat",
-    "jobs",
-    "health",
+    "teei.jobs",
+    "teei.health",
     "tests.club",
 ]
 DATABASES = {"default": dj_database_url.parse(os.environ["DATABASE_URL"])}
@@ -23,7 +23,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 
 CELERY_BROKER_URL = os.environ["REDIS_URL"]
-CELERY_BEAT_SCHEDULER = "jobs.beat.Scheduler"
+CELERY_BEAT_SCHEDULER = "teei.jobs.beat.Scheduler"
 JOBS_ARMED = ["*"]
 JOBS_LANES = {"pair": 2}
 

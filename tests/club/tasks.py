@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from jobs import job
+from teei.jobs import job
 from tests.club.models import Latch, Note
 
 

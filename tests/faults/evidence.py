@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import psycopg
 
-from jobs import db
-from jobs.models import Attempt, Lease, Node, Run
+from teei.jobs import db
+from teei.jobs.models import Attempt, Lease, Node, Run
 from tests.club.models import Note
 from tests.support.waiting import until
 

@@ -1,6 +1,6 @@
 """What only the workers of the next release import."""
 
-from jobs import job
+from teei.jobs import job
 
 
 @job

@@ -6,7 +6,7 @@ from celery.worker.control import inspect_command
 from django.db import connection
 from django.utils import timezone, translation
 
-from jobs import job
+from teei.jobs import job
 from tests.club.models import Note
 from tests.faults.gates import wait_at
 

@@ -3,9 +3,9 @@ import signal
 import time
 from datetime import timedelta
 
-from jobs import db
-from jobs.models import Run
-from jobs.worker import execution
+from teei.jobs import db
+from teei.jobs.models import Run
+from teei.jobs.worker import execution
 from tests.club.models import Note
 from tests.club.tasks import keyed
 from tests.faults import tasks

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import dj_database_url
 
-from jobs import db
-from jobs.models import Attempt, Run
+from teei.jobs import db
+from teei.jobs.models import Attempt, Run
 from tests.faults import tasks
 from tests.faults.evidence import PROMISED, assert_one_run_for_each_slot, lease_of, node_of, outcomes, ready
 from tests.support.engine import entry

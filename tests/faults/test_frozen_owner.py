@@ -3,10 +3,10 @@ from uuid import uuid4
 
 import pytest
 
-from jobs import db
-from jobs.models import Lease, Run
-from jobs.owner import lease
-from jobs.owner.lease import Deposed, OwnerLease
+from teei.jobs import db
+from teei.jobs.models import Lease, Run
+from teei.jobs.owner import lease
+from teei.jobs.owner.lease import Deposed, OwnerLease
 from tests.club.models import Note
 from tests.faults.evidence import PROMISED, assert_one_run_for_each_slot, blocking, lease_of, left_open, ready
 from tests.support.engine import LONG_AGO, entry

@@ -2,8 +2,8 @@
 
 import pytest
 
-from jobs import operations
-from jobs.models import Ticket
+from teei.jobs import operations
+from teei.jobs.models import Ticket
 from tests.faults import tasks
 from tests.faults.evidence import attempts, effects, outcomes, ready
 from tests.support.waiting import until

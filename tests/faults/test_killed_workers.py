@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from jobs import db
-from jobs.models import Attempt, Run, Ticket
+from teei.jobs import db
+from teei.jobs.models import Attempt, Run, Ticket
 from tests.club.tasks import keyed
 from tests.faults import new_code, tasks
 from tests.faults.evidence import PROMISED, attempts, effects, outcomes, ready

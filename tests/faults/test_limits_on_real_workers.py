@@ -1,5 +1,5 @@
-from jobs import db
-from jobs.models import Attempt, Run
+from teei.jobs import db
+from teei.jobs.models import Attempt, Run
 from tests.chaos.audit import most_at_once
 from tests.faults import tasks
 from tests.faults.evidence import outcomes, ready

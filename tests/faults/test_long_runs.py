@@ -1,7 +1,7 @@
 from datetime import timedelta
 
-from jobs import db
-from jobs.models import Run, Ticket
+from teei.jobs import db
+from teei.jobs.models import Run, Ticket
 from tests.faults import tasks
 from tests.faults.evidence import attempts, effects, outcomes, ready
 from tests.support.waiting import until

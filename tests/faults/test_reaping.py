@@ -3,12 +3,12 @@ from datetime import timedelta
 import pytest
 from celery import current_app
 
-from jobs import db, fence
-from jobs.ledger import reaping
-from jobs.models import Attempt, Ticket
-from jobs.outage import Outage
-from jobs.owner import candidate
-from jobs.owner.candidate import Candidate
+from teei.jobs import db, fence
+from teei.jobs.ledger import reaping
+from teei.jobs.models import Attempt, Ticket
+from teei.jobs.outage import Outage
+from teei.jobs.owner import candidate
+from teei.jobs.owner.candidate import Candidate
 from tests.club.tasks import keyed
 from tests.faults.evidence import left_open
 from tests.support.engine import LONG_AGO, claim

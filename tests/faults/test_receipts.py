@@ -7,7 +7,7 @@ from contextlib import suppress
 import kombu
 import pytest
 
-from jobs.worker.receipts import Receipts
+from teei.jobs.worker.receipts import Receipts
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain
 from tests.faults import tasks

@@ -5,11 +5,11 @@ from itertools import count
 import pytest
 from celery.signals import before_task_publish
 
-from jobs import db, registry
-from jobs.delivery import resend
-from jobs.delivery.bell import BrokerDown, bell
-from jobs.ledger.opening import Draft, open_runs
-from jobs.models import Origin, Ticket
+from teei.jobs import db, registry
+from teei.jobs.delivery import resend
+from teei.jobs.delivery.bell import BrokerDown, bell
+from teei.jobs.ledger.opening import Draft, open_runs
+from teei.jobs.models import Origin, Ticket
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain
 

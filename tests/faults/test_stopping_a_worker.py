@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from jobs.models import Ticket
+from teei.jobs.models import Ticket
 from tests.club.tasks import keyed
 from tests.faults import tasks
 from tests.faults.evidence import attempts, blocking, effects

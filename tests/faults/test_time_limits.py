@@ -8,11 +8,11 @@ import psutil
 import pytest
 from django.db import DatabaseError
 
-from jobs import db, fence, registry
-from jobs.errors import Fenced
-from jobs.ledger import claiming, ending
-from jobs.models import Ended, Ticket
-from jobs.worker.intake import HEAD_START
+from teei.jobs import db, fence, registry
+from teei.jobs.errors import Fenced
+from teei.jobs.ledger import claiming, ending
+from teei.jobs.models import Ended, Ticket
+from teei.jobs.worker.intake import HEAD_START
 from teei.stack import trees
 from tests.club.models import Note
 from tests.club.tasks import note

@@ -1,7 +1,7 @@
 import sentry_sdk
 from celery import shared_task
 
-from jobs import GiveUp, NotDispatched, job
+from teei.jobs import GiveUp, NotDispatched, job
 from tests.club.models import Latch, Member
 
 

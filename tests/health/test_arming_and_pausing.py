@@ -1,7 +1,7 @@
 import pytest
 from django_celery_beat.models import PeriodicTask
 
-from jobs.models import Cursor, Marker, Node, Pause
+from teei.jobs.models import Cursor, Marker, Node, Pause
 from tests.club import tasks
 from tests.health.scene import HOURLY, entry, gist, instant
 

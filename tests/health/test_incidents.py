@@ -2,12 +2,12 @@ from datetime import timedelta
 
 import pytest
 
-from health import incidents
-from health.models import Alert, Incident
-from health.watchdog import tracking
-from jobs import db
-from jobs.errors import Refused
-from jobs.models import Action, Lease
+from teei.health import incidents
+from teei.health.models import Alert, Incident
+from teei.health.watchdog import tracking
+from teei.jobs import db
+from teei.jobs.errors import Refused
+from teei.jobs.models import Action, Lease
 from tests.health import tasks
 from tests.health.scene import HOURLY, MINUTELY, entry, instant
 from tests.health.tasks import set_mood

@@ -4,8 +4,8 @@ import pytest
 from celery.schedules import crontab, schedule
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from jobs import db, operations
-from jobs.models import Node, Run, Ticket
+from teei.jobs import db, operations
+from teei.jobs.models import Node, Run, Ticket
 from tests.club import tasks
 from tests.health.scene import HOURLY, MINUTELY, entry, gist, instant
 

@@ -1,10 +1,10 @@
 from datetime import timedelta
 
-from jobs import db, operations
-from jobs.ledger import reaping
-from jobs.ledger.claiming import claim
-from jobs.models import Run, Ticket
-from jobs.registry import policy
+from teei.jobs import db, operations
+from teei.jobs.ledger import reaping
+from teei.jobs.ledger.claiming import claim
+from teei.jobs.models import Run, Ticket
+from teei.jobs.registry import policy
 from tests.club.models import Member
 from tests.health import tasks
 from tests.health.scene import HOURLY, entry, gist

@@ -1,6 +1,6 @@
 import pytest
 
-from health.watchdog import peers
+from teei.health.watchdog import peers
 from teei.stack.ports import free_port
 from tests.jobs.outbox.servers import answer, drip
 

@@ -2,9 +2,9 @@
 
 import threading
 
-from health.models import Alert, Incident, Watch
-from jobs import db
-from jobs.models import Marker
+from teei.health.models import Alert, Incident, Watch
+from teei.jobs import db
+from teei.jobs.models import Marker
 from tests.club import tasks
 from tests.health.scene import entry
 from tests.health.watching import heard, posted

@@ -13,11 +13,11 @@ from django.db import connection, connections
 from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
-import health
-from health import snapshot
-from health.verdicts import assess
-from jobs import registry
-from jobs.models import Lease
+from teei import health
+from teei.health import snapshot
+from teei.health.verdicts import assess
+from teei.jobs import registry
+from teei.jobs.models import Lease
 from teei.stack import trees
 from tests.health import tasks
 from tests.health.scene import HOURLY, entry
@@ -115,7 +115,7 @@ def test_with_the_database_down_everything_says_so(transactional_db, postgres, c
 
 
 def test_the_command_gives_up_on_a_frozen_database(transactional_db, postgres, monkeypatch):
-    monkeypatch.setattr("health.management.commands.health.LONGEST_LOOK", 0.2)
+    monkeypatch.setattr("teei.health.management.commands.health.LONGEST_LOOK", 0.2)
     trees.send(trees.family(postgres.pid), signal.SIGSTOP)
     try:
         status, printed = command()

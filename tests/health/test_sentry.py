@@ -7,11 +7,11 @@ import sentry_sdk
 from django_celery_beat.models import PeriodicTask
 from django_celery_beat.tzcrontab import TzAwareCrontab
 
-from health import checkins as receivers
-from health import monitors
-from jobs import operations, timetable
-from jobs.models import Run
-from jobs.policy import Policy
+from teei.health import checkins as receivers
+from teei.health import monitors
+from teei.jobs import operations, timetable
+from teei.jobs.models import Run
+from teei.jobs.policy import Policy
 from tests.club import tasks as club
 from tests.club.models import Note
 from tests.health import tasks

@@ -3,8 +3,8 @@
 import json
 from datetime import timedelta
 
-from health import snapshot
-from health.watchdog.passes import Watchdog
+from teei.health import snapshot
+from teei.health.watchdog.passes import Watchdog
 
 
 def posted(server):
@@ -21,7 +21,7 @@ class Watching:
         self.watchdog = Watchdog(timedelta(0))
         take = snapshot.take
         monkeypatch.setattr(snapshot, "take", lambda now=None: take(now or scene.now))
-        monkeypatch.setattr("health.watchdog.sending.GIVE_UP_AFTER", timedelta(days=36500))  # Scenes are in the past.
+        monkeypatch.setattr("teei.health.watchdog.sending.GIVE_UP_AFTER", timedelta(days=36500))  # Scenes are past.
 
     def restart(self, patience=0):
         self.watchdog = Watchdog(timedelta(seconds=patience))

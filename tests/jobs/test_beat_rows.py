@@ -11,9 +11,9 @@ from celery.schedules import crontab
 from django.utils import timezone
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask, SolarSchedule
 
-from jobs import db
-from jobs.models import Cursor, Run
-from jobs.owner import entries
+from teei.jobs import db
+from teei.jobs.models import Cursor, Run
+from teei.jobs.owner import entries
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, at, entry, ledger

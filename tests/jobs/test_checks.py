@@ -12,7 +12,7 @@ from celery._state import _on_app_finalizers
 from celery.beat import BeatLazyFunc
 from celery.schedules import crontab
 
-from jobs import checks, job, registry
+from teei.jobs import checks, job, registry
 from tests.club import tasks
 from tests.support.engine import entry
 

@@ -6,9 +6,9 @@ import pytest
 from celery.schedules import crontab
 from django.core.management import CommandError, call_command
 
-from jobs import db, operations
-from jobs.management.commands.jobs import ACTIONS
-from jobs.models import Action, Marker, Pause, Run, Ticket
+from teei.jobs import db, operations
+from teei.jobs.management.commands.jobs import ACTIONS
+from teei.jobs.models import Action, Marker, Pause, Run, Ticket
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, at, claim, entry, ledger

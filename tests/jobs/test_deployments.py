@@ -7,10 +7,10 @@ from celery import current_app
 from celery.schedules import crontab
 from django.db import connections
 
-from jobs import conf, job, operations
-from jobs.errors import Refused
-from jobs.models import Lease, Marker, Run, Ticket
-from jobs.owner.candidate import Candidate
+from teei.jobs import conf, job, operations
+from teei.jobs.errors import Refused
+from teei.jobs.models import Lease, Marker, Run, Ticket
+from teei.jobs.owner.candidate import Candidate
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, at, entry, ledger

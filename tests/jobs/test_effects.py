@@ -8,9 +8,9 @@ import pytest
 from celery.schedules import crontab
 from django.db import connection
 
-from jobs import fence, job, keys, operations
-from jobs.errors import AttemptLost
-from jobs.models import Key, Run
+from teei.jobs import fence, job, keys, operations
+from teei.jobs.errors import AttemptLost
+from teei.jobs.models import Key, Run
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, entry

@@ -4,8 +4,8 @@ import pytest
 from celery import chain, chord, current_app, group
 from django.db import transaction
 
-from jobs import db, job
-from jobs.models import Run, Ticket
+from teei.jobs import db, job
+from teei.jobs.models import Run, Ticket
 from tests.club import tasks
 from tests.club.models import Note
 

@@ -13,9 +13,9 @@ from django.core import mail
 from django.db import connection
 from django.test.utils import isolate_apps
 
-from jobs import job, retention
-from jobs.models import Run, Ticket
-from jobs.testing import assert_once, enqueued, run_job
+from teei.jobs import job, retention
+from teei.jobs.models import Run, Ticket
+from teei.jobs.testing import assert_once, enqueued, run_job
 
 DOCS = Path(__file__).parents[2] / "docs"
 HOW_TO, TESTING = (DOCS.joinpath(name).read_text() for name in ("how-to.md", "testing.md"))

@@ -1,9 +1,9 @@
 import pytest
 from django.db import IntegrityError, transaction
 
-from jobs import job
-from jobs.ledger import claiming
-from jobs.models import Run, Ticket
+from teei.jobs import job
+from teei.jobs.ledger import claiming
+from teei.jobs.models import Run, Ticket
 from tests.club.models import Note
 from tests.support.engine import claim, drop_index, succeed
 

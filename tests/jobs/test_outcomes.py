@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone, translation
 
-from jobs import GiveUp, NotDispatched, RetryLater, db, job, operations
-from jobs.errors import Refused
-from jobs.ledger import claiming
-from jobs.models import Attempt, Marker, Run, Ticket
-from jobs.text import storable
+from teei.jobs import GiveUp, NotDispatched, RetryLater, db, job, operations
+from teei.jobs.errors import Refused
+from teei.jobs.ledger import claiming
+from teei.jobs.models import Attempt, Marker, Run, Ticket
+from teei.jobs.text import storable
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, claim

@@ -6,9 +6,9 @@ import pytest
 from celery.schedules import crontab
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from jobs import operations
-from jobs.models import Cursor, Node, Run
-from jobs.owner import pins
+from teei.jobs import operations
+from teei.jobs.models import Cursor, Node, Run
+from teei.jobs.owner import pins
 from tests.support.engine import SimulatedBeat, at, entry, ledger
 
 pytestmark = pytest.mark.django_db

@@ -7,9 +7,9 @@ from celery import Task, current_app, shared_task
 from celery.schedules import crontab
 from django_celery_beat.models import PeriodicTask
 
-from jobs import db
-from jobs.delivery import resend
-from jobs.models import Attempt, Marker, Run, Ticket
+from teei.jobs import db
+from teei.jobs.delivery import resend
+from teei.jobs.models import Attempt, Marker, Run, Ticket
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, claim, ledger

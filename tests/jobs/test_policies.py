@@ -7,11 +7,11 @@ from uuid import UUID
 import pytest
 from celery.schedules import crontab
 
-from jobs import db, job, operations
-from jobs.models import Cursor, Run, Skip, Ticket
-from jobs.owner import firing, slots
-from jobs.owner.rows import periodic_tasks
-from jobs.timetable import parse
+from teei.jobs import db, job, operations
+from teei.jobs.models import Cursor, Run, Skip, Ticket
+from teei.jobs.owner import firing, slots
+from teei.jobs.owner.rows import periodic_tasks
+from teei.jobs.timetable import parse
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, at, claim, drop_index, entry, ledger, succeed

@@ -4,9 +4,9 @@ import psycopg
 import pytest
 from django.db import OperationalError, connection
 
-from jobs import db, job, prepared
-from jobs.worker import hooks
-from jobs.worker.intake import Intake
+from teei.jobs import db, job, prepared
+from teei.jobs.worker import hooks
+from teei.jobs.worker.intake import Intake
 from tests.club import tasks
 from tests.club.models import Note
 

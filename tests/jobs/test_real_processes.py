@@ -3,7 +3,7 @@
 from datetime import timedelta
 from itertools import pairwise
 
-from jobs.models import Attempt, Lease, Node, Run
+from teei.jobs.models import Attempt, Lease, Node, Run
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.waiting import until

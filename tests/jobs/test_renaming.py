@@ -2,10 +2,10 @@
 
 from celery import current_app
 
-from jobs import job, registry
-from jobs.ledger.opening import Draft, open_keyed
-from jobs.models import Alias, Key, Marker, Origin, Run
-from jobs.policy import Policy
+from teei.jobs import job, registry
+from teei.jobs.ledger.opening import Draft, open_keyed
+from teei.jobs.models import Alias, Key, Marker, Origin, Run
+from teei.jobs.policy import Policy
 from tests.club import tasks
 from tests.club.models import Note
 

@@ -9,10 +9,10 @@ from django.db import connection
 from django.db.models import F
 from django.utils import timezone
 
-from jobs import db, operations, retention
-from jobs.models import Action, Alias, Attempt, Cursor, Key, Marker, Node, Pause, PinnedTable, Run, runs
-from jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
-from jobs.testing import enqueued, run_job
+from teei.jobs import db, operations, retention
+from teei.jobs.models import Action, Alias, Attempt, Cursor, Key, Marker, Node, Pause, PinnedTable, Run, runs
+from teei.jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
+from teei.jobs.testing import enqueued, run_job
 from tests.club import tasks
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import by_pk, call, greet, members

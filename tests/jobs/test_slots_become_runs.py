@@ -7,7 +7,7 @@ from django.db import connection
 from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask
 from django_celery_beat.tzcrontab import TzAwareCrontab
 
-from jobs.models import Cursor, Run
+from teei.jobs.models import Cursor, Run
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, at, drop_index, entry, ledger
 

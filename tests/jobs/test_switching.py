@@ -6,7 +6,7 @@ from celery import Celery
 from celery.schedules import crontab
 from django_celery_beat.models import PeriodicTask
 
-from jobs.models import Marker, Run
+from teei.jobs.models import Marker, Run
 from tests.club.models import Note
 from tests.support.engine import entry
 from tests.support.waiting import until
@@ -40,7 +40,7 @@ def test_a_project_can_switch_back_and_forth(cluster, redis_server):
     for _ in range(2):
         tick_twice(cluster.beat(wait=False))
         stock_stopped_at.append(PeriodicTask.objects.get(name="often").last_run_at)
-        tick_twice(cluster.beat("-S", "jobs.beat.Scheduler"))
+        tick_twice(cluster.beat("-S", "teei.jobs.beat.Scheduler"))
 
     row = PeriodicTask.objects.get(name="often")
     until(lambda: ticks().count() == row.total_run_count, what="total_run_count to be true")

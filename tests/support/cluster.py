@@ -9,8 +9,8 @@ from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
-from jobs import db
-from jobs.models import Cursor, Node
+from teei.jobs import db
+from teei.jobs.models import Cursor, Node
 from teei.stack import trees
 from teei.stack.processes import Command
 from tests.support.waiting import until

@@ -11,16 +11,16 @@ from django.db.models import F
 from django.test import override_settings
 from kombu.utils.json import loads
 
-from jobs import db, registry
-from jobs.delivery import dispatch
-from jobs.delivery.bell import bell
-from jobs.ledger import claiming, ending
-from jobs.models import Ended, Lease, Node, Run, Ticket
-from jobs.owner import entries, rows
-from jobs.owner.lease import OwnerLease
-from jobs.owner.owner import Owner
-from jobs.presence import Presence
-from jobs.worker import hooks
+from teei.jobs import db, registry
+from teei.jobs.delivery import dispatch
+from teei.jobs.delivery.bell import bell
+from teei.jobs.ledger import claiming, ending
+from teei.jobs.models import Ended, Lease, Node, Run, Ticket
+from teei.jobs.owner import entries, rows
+from teei.jobs.owner.lease import OwnerLease
+from teei.jobs.owner.owner import Owner
+from teei.jobs.presence import Presence
+from teei.jobs.worker import hooks
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from health.checkup import LONGEST_LOOK, checkup, no_answer
-from health.verdicts import Assessment
-from health.watchdog.errands import in_thread
-from health.wording import when
-from jobs import db
-from jobs.cli.common import print_table
+from teei.health.checkup import LONGEST_LOOK, checkup, no_answer
+from teei.health.verdicts import Assessment
+from teei.health.watchdog.errands import in_thread
+from teei.health.wording import when
+from teei.jobs import db
+from teei.jobs.cli.common import print_table
 
 
 class Command(BaseCommand):

@@ -8,11 +8,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from health.watchdog import channels, messages
-from health.watchdog.errands import in_thread
-from health.watchdog.passes import LONGEST_SENDING, Watchdog
-from jobs import conf, db, registry
-from jobs.text import summary
+from teei.health.watchdog import channels, messages
+from teei.health.watchdog.errands import in_thread
+from teei.health.watchdog.passes import LONGEST_SENDING, Watchdog
+from teei.jobs import conf, db, registry
+from teei.jobs.text import summary
 
 PATIENCE = 15
 

@@ -5,9 +5,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import ProgrammingError
 
-from jobs import db, registry
-from jobs.errors import Refused
-from jobs.text import suggest, summary
+from teei.jobs import db, registry
+from teei.jobs.errors import Refused
+from teei.jobs.text import suggest, summary
 
 #: Each is a module of `jobs.cli` with a docstring, `add_arguments(parser)` and `handle(command, **options)`.
 ACTIONS = ("list", "run", "pause", "resume", "backfill", "retry", "cancel", "settle", "plan")
@@ -27,7 +27,7 @@ class Command(BaseCommand):
         check_value = parser._check_value
         parser._check_value = lambda act, value: check_value(act, known(value) if act is actions else value)  # type: ignore[method-assign,assignment]
         for name in ACTIONS:
-            module = import_module(f"jobs.cli.{name}")
+            module = import_module(f"teei.jobs.cli.{name}")
             about = module.__doc__ or ""
             module.add_arguments(actions.add_parser(name, help=about.partition("\n")[0], description=about))
 
@@ -35,7 +35,7 @@ class Command(BaseCommand):
         try:
             db.require_postgresql()
             registry.load()
-            import_module(f"jobs.cli.{action}").handle(self, **options)
+            import_module(f"teei.jobs.cli.{action}").handle(self, **options)
         except (Refused, ImproperlyConfigured) as error:
             raise CommandError(error) from error
         except ProgrammingError as error:

@@ -2,8 +2,8 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 
-from health.models import Alert
-from jobs import db, operations
+from teei.health.models import Alert
+from teei.jobs import db, operations
 from tests.club.models import Member
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, open_incident, schedule, url

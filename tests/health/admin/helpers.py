@@ -8,11 +8,11 @@ from celery import current_app
 from celery.schedules import crontab
 from django.urls import reverse
 
-from health.models import Incident
-from jobs import db
-from jobs.ledger.ending import Ending, end
-from jobs.ledger.hold import Hold
-from jobs.models import Cursor, Ended, Lease, Node, Run, Ticket
+from teei.health.models import Incident
+from teei.jobs import db
+from teei.jobs.ledger.ending import Ending, end
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models import Cursor, Ended, Lease, Node, Run, Ticket
 from tests.health.admin.jobs import SECRET
 from tests.support.engine import SimulatedBeat
 

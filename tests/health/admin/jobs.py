@@ -1,4 +1,4 @@
-from jobs import job
+from teei.jobs import job
 from tests.club.models import Member
 
 MARKUP = "<img src=x onerror=\"document.title='pwned'\"><b>bold</b> & 'so' on"

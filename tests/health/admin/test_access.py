@@ -5,8 +5,8 @@ from django.db import OperationalError
 from django.test import Client
 from django.urls import reverse
 
-from health import snapshot
-from jobs.models import Action, Run
+from teei.health import snapshot
+from teei.jobs.models import Action, Run
 from tests.health.admin.helpers import key, open_incident, url, words
 from tests.health.admin.jobs import SECRET
 
@@ -69,7 +69,7 @@ def test_a_jobs_database_that_is_down_is_said_to_be(worker, admin_client, monkey
 def test_a_project_without_the_admin_never_imports_the_dashboard(cluster):
     script = (
         "import sys; from django.template import engines;"
-        "print('teei_health' in engines['django'].engine.libraries, 'health.admin' in sys.modules)"
+        "print('teei_health' in engines['django'].engine.libraries, 'teei.health.admin' in sys.modules)"
     )
     templates = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "APP_DIRS": True}]
     done = cluster.run("shell", "--no-imports", "-c", script, TEMPLATES=templates)

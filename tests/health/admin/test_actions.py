@@ -4,9 +4,9 @@ from uuid import uuid4
 import pytest
 from django.test import Client
 
-from health.models import Incident
-from jobs import db
-from jobs.models import Action, Cursor, Run
+from teei.health.models import Incident
+from teei.jobs import db
+from teei.jobs.models import Action, Cursor, Run
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, lose, open_incident, url, words
 

@@ -3,8 +3,8 @@ from uuid import UUID
 import pytest
 from django.db import connection
 
-from health.admin import finder
-from jobs.models import Attempt, Cursor, Run
+from teei.health.admin import finder
+from teei.jobs.models import Attempt, Cursor, Run
 from tests.health.admin import jobs
 from tests.health.admin.helpers import claim, latest, url, words
 

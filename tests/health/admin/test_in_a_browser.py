@@ -3,8 +3,8 @@ import re
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
-from jobs import operations
-from jobs.models import Action, Marker, Run
+from teei.jobs import operations
+from teei.jobs.models import Action, Marker, Run
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, url
 from tests.health.admin.jobs import MARKUP

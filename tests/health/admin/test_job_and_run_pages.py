@@ -4,10 +4,10 @@ from uuid import uuid4
 import pytest
 from django.db.models import F
 
-from health.admin import flower, plots
-from jobs import operations
-from jobs.models import Attempt, Cursor, Run
-from jobs.models.sweeps import Sweep
+from teei.health.admin import flower, plots
+from teei.jobs import operations
+from teei.jobs.models import Attempt, Cursor, Run
+from teei.jobs.models.sweeps import Sweep
 from tests.club.models import Member
 from tests.health.admin import jobs
 from tests.health.admin.helpers import claim, key, latest, lose, open_incident, schedule, url, words

@@ -2,9 +2,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from health.models import Watch
-from jobs import db
-from jobs.models import Lease, Node
+from teei.health.models import Watch
+from teei.jobs import db
+from teei.jobs.models import Lease, Node
 from tests.health.admin import jobs
 from tests.health.admin.helpers import claim, key, open_incident, schedule, url, words
 

@@ -2,7 +2,7 @@ from celery.schedules import crontab
 from django_celery_beat.models import PeriodicTask
 from playwright.sync_api import expect
 
-from jobs.models import Pause, Run
+from teei.jobs.models import Pause, Run
 
 from .helpers import TASKS, entry, pin, submit, url
 

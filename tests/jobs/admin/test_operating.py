@@ -5,8 +5,8 @@ from celery.schedules import crontab
 from django.test import Client
 from django_celery_beat.models import PeriodicTask
 
-from jobs import db
-from jobs.models import Action, Pause, Run
+from teei.jobs import db
+from teei.jobs.models import Action, Pause, Run
 from tests.club.models import Note
 from tests.support.engine import at, ledger
 

@@ -6,7 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import PeriodicTask
 
-from jobs.models import Action, Cursor
+from teei.jobs.models import Action, Cursor
 
 from .helpers import TASKS, act, entry, pin, submit, url
 

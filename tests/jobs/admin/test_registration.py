@@ -6,7 +6,7 @@ from django.contrib import admin
 from django_celery_beat import admin as stock
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from jobs.admin import replace_stock_admin
+from teei.jobs.admin import replace_stock_admin
 
 PROJECT = """
 import sys, django
@@ -26,8 +26,8 @@ print(type(admin.site.get_model_admin(PeriodicTask)).__module__)
 @pytest.mark.parametrize(
     ("project", "printed"),
     [
-        ("postgresql jobs django_celery_beat django.contrib.admin", "jobs.admin.tasks"),
-        ("postgresql django.contrib.admin django_celery_beat jobs", "jobs.admin.tasks"),
+        ("postgresql jobs django_celery_beat django.contrib.admin", "teei.jobs.admin.tasks"),
+        ("postgresql django.contrib.admin django_celery_beat jobs", "teei.jobs.admin.tasks"),
         ("sqlite3 django.contrib.admin django_celery_beat jobs", "django_celery_beat.admin"),
     ],
 )

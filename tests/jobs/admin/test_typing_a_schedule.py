@@ -5,7 +5,7 @@ from celery.schedules import crontab
 from django.db import connection
 from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask
 
-from jobs.models import Action, Cursor
+from teei.jobs.models import Action, Cursor
 
 from .helpers import CRONTABS, TASKS, entry, pin, submit, url
 

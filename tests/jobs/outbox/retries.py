@@ -1,5 +1,5 @@
-from jobs import db
-from jobs.models import Attempt, Run, Ticket
+from teei.jobs import db
+from teei.jobs.models import Attempt, Run, Ticket
 
 
 def skip_wait():

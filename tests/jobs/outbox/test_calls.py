@@ -2,9 +2,9 @@ import logging
 
 import pytest
 
-from jobs import job
-from jobs.models import Run
-from jobs.outbox import call_job, delegate
+from teei.jobs import job
+from teei.jobs.models import Run
+from teei.jobs.outbox import call_job, delegate
 from tests.jobs.outbox.retries import endings, everything_said, last_reason, skip_wait
 from tests.jobs.outbox.servers import answer, drip
 

@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from jobs.outbox import fetch
+from teei.jobs.outbox import fetch
 from tests.jobs.outbox.servers import answer, drip
 
 

@@ -6,8 +6,8 @@ import pytest
 from django.core.mail import EmailMessage, EmailMultiAlternatives, get_connection
 from django.utils import translation
 
-from jobs.models import Run
-from jobs.outbox import send_mail
+from teei.jobs.models import Run
+from teei.jobs.outbox import send_mail
 
 PICTURE = bytes(range(256))
 

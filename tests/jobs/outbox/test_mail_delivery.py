@@ -4,8 +4,8 @@ import pytest
 from django.core.mail import EmailMessage
 from django.db import transaction
 
-from jobs.models import Run
-from jobs.outbox import send_mail
+from teei.jobs.models import Run
+from teei.jobs.outbox import send_mail
 from tests.jobs.outbox.retries import endings, last_reason, skip_wait
 
 

@@ -1,9 +1,9 @@
 from celery import signature
 from django.core import mail
 
-from jobs import job
-from jobs.outbox import call_job, send_mail, send_task, send_webhook
-from jobs.testing import assert_once, published
+from teei.jobs import job
+from teei.jobs.outbox import call_job, send_mail, send_task, send_webhook
+from teei.jobs.testing import assert_once, published
 from tests.jobs.outbox.servers import answer
 
 

@@ -6,7 +6,7 @@ import ssl
 import pytest
 import trustme
 
-from jobs.outbox import fetch, http
+from teei.jobs.outbox import fetch, http
 from tests.jobs.outbox.servers import web_server
 
 

@@ -11,9 +11,9 @@ from celery.canvas import Signature
 from django.db import transaction
 from kombu.exceptions import OperationalError
 
-from jobs import job
-from jobs.models import Run
-from jobs.outbox import send_task
+from teei.jobs import job
+from teei.jobs.models import Run
+from teei.jobs.outbox import send_task
 from tests.jobs.outbox.retries import endings, skip_wait
 from tests.support.waiting import until
 

@@ -6,8 +6,8 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from jobs.models import Run
-from jobs.outbox import send_webhook
+from teei.jobs.models import Run
+from teei.jobs.outbox import send_webhook
 from tests.jobs.outbox.retries import endings, everything_said, last_reason, skip_wait
 from tests.jobs.outbox.servers import answer, drip
 

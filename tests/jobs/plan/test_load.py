@@ -6,9 +6,9 @@ import pytest
 from celery.schedules import crontab
 from django_celery_beat.models import PeriodicTask
 
-from jobs.models import Cursor
-from jobs.plan.load import MINUTE, Load
-from jobs.plan.standing import standings
+from teei.jobs.models import Cursor
+from teei.jobs.plan.load import MINUTE, Load
+from teei.jobs.plan.standing import standings
 from tests.jobs.admin.helpers import entry, pin
 from tests.support.engine import at
 

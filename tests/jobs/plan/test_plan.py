@@ -10,9 +10,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from jobs import db
-from jobs.models import Cursor, Pause, Run
-from jobs.plan.report import report
+from teei.jobs import db
+from teei.jobs.models import Cursor, Pause, Run
+from teei.jobs.plan.report import report
 from tests.jobs.admin.helpers import entry, pin
 from tests.support.engine import at
 

@@ -5,8 +5,8 @@ import signal
 from contextlib import nullcontext
 from unittest import mock
 
-from jobs import db, job
-from jobs.sweeps import sweeper
+from teei.jobs import db, job
+from teei.jobs.sweeps import sweeper
 from tests.club.models import Latch, Member, Note
 
 GREET = "INSERT INTO club_note (text, attempt, pid) SELECT unnest(%(names)s::text[]), %(attempt)s, 0"

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from jobs import job
-from jobs.ledger.ending import Ending, end
-from jobs.ledger.hold import Hold
-from jobs.models import Attempt, Ended, Run, Ticket
-from jobs.models.sweeps import Sweep
+from teei.jobs import job
+from teei.jobs.ledger.ending import Ending, end
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.models import Attempt, Ended, Run, Ticket
+from teei.jobs.models.sweeps import Sweep
 from tests.club.models import Member, Note
 
 bodies = []

@@ -5,11 +5,11 @@ from celery.exceptions import SoftTimeLimitExceeded
 from django.db import DataError, OperationalError, transaction
 from django.db.transaction import TransactionManagementError
 
-from jobs import GiveUp, RetryLater, db, operations
-from jobs.models import Key, Run
-from jobs.models.sweeps import BadRow
-from jobs.sweeps import stepping
-from jobs.worker.execution import Execution
+from teei.jobs import GiveUp, RetryLater, db, operations
+from teei.jobs.models import Key, Run
+from teei.jobs.models.sweeps import BadRow
+from teei.jobs.sweeps import stepping
+from teei.jobs.worker.execution import Execution
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import by_pk, call, counts, each_once, endings, greet, greeted, members, work
 

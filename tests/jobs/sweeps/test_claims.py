@@ -6,10 +6,10 @@ from django.db import connection, connections
 from django.db.transaction import TransactionManagementError
 from psycopg.pq import TransactionStatus
 
-from jobs import claims
-from jobs.errors import AttemptLost
-from jobs.models.sweeps import RowClaim
-from jobs.sweeps.rows import Rows
+from teei.jobs import claims
+from teei.jobs.errors import AttemptLost
+from teei.jobs.models.sweeps import RowClaim
+from teei.jobs.sweeps.rows import Rows
 from tests.club.models import Member
 from tests.jobs.sweeps.helpers import bodies, call, lose, members, scripted
 

@@ -6,9 +6,9 @@ from celery.exceptions import SoftTimeLimitExceeded
 from django.db import connection, connections
 from django.utils import timezone, translation
 
-from jobs import db
-from jobs.models import Run
-from jobs.sweeps import crew, progress
+from teei.jobs import db
+from teei.jobs.models import Run
+from teei.jobs.sweeps import crew, progress
 from tests.club import tasks
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import (

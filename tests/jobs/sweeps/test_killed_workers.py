@@ -7,8 +7,8 @@ import pytest
 from django.db.models import Count
 from django.db.models.functions import Now
 
-from jobs import db
-from jobs.models import Attempt, Ticket
+from teei.jobs import db
+from teei.jobs.models import Attempt, Ticket
 from tests.club.models import Note
 from tests.jobs.sweeps import doomed
 from tests.jobs.sweeps.helpers import counts, each_once, endings, greeted, members

@@ -8,10 +8,10 @@ import pytest
 from django.apps.registry import Apps
 from django.db import connection, models
 
-from jobs import operations
-from jobs.testing import run_job
-from jobs.worker import inline
-from jobs.worker.execution import Execution
+from teei.jobs import operations
+from teei.jobs.testing import run_job
+from teei.jobs.worker import inline
+from teei.jobs.worker.execution import Execution
 from tests.jobs.sweeps.helpers import bodies, call, counts, each_once, greet, greeted, scripted
 
 pytestmark = pytest.mark.django_db

@@ -4,13 +4,13 @@ import pytest
 from celery.schedules import crontab
 from django.db.models import F
 
-from jobs import operations
-from jobs.errors import AttemptLost
-from jobs.models import Run
-from jobs.models.sweeps import Sweep
-from jobs.sweeps import routes
-from jobs.worker import process
-from jobs.worker.execution import Execution
+from teei.jobs import operations
+from teei.jobs.errors import AttemptLost
+from teei.jobs.models import Run
+from teei.jobs.models.sweeps import Sweep
+from teei.jobs.sweeps import routes
+from teei.jobs.worker import process
+from teei.jobs.worker.execution import Execution
 from tests.club import tasks
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import (

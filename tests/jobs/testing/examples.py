@@ -4,7 +4,7 @@ from celery import group
 from django.core.mail import EmailMessage
 from django.db import transaction
 
-from jobs import job, outbox
+from teei.jobs import job, outbox
 from tests.club.models import Latch, Member, Note
 from tests.club.tasks import plain
 

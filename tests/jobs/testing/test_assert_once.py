@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from django.core import mail
 
-from jobs.testing import assert_once, enqueued, once, published
+from teei.jobs.testing import assert_once, enqueued, once, published
 from tests.club.models import Member, Note
 from tests.jobs.testing import examples
 

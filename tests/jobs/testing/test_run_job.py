@@ -5,9 +5,9 @@ import pytest
 from celery import current_app
 from django.core import mail
 
-from jobs.delivery.bell import bell
-from jobs.models import Attempt, Run
-from jobs.testing import enqueued, published, run_job
+from teei.jobs.delivery.bell import bell
+from teei.jobs.models import Attempt, Run
+from teei.jobs.testing import enqueued, published, run_job
 from tests.club.models import Note
 from tests.club.tasks import plain
 from tests.jobs.testing import examples

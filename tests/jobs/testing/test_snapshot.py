@@ -1,7 +1,7 @@
 import pytest
 from django.db import connection
 
-from jobs.testing.snapshot import Snapshot
+from teei.jobs.testing.snapshot import Snapshot
 
 AWKWARD = """
 CREATE TABLE "Odd 100%" (

@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from jobs.timetable import parse
+from teei.jobs.timetable import parse
 
 
 def cron(line, zone="UTC"):

@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 from celery.schedules import solar as celery_solar
 
-from jobs.timetable import BadSchedule, parse
-from jobs.timetable.solar import EVENTS
+from teei.jobs.timetable import BadSchedule, parse
+from teei.jobs.timetable.solar import EVENTS
 
 from .helpers import at
 

@@ -4,8 +4,8 @@ import pytest
 from celery.schedules import crontab
 from django_celery_beat import validators
 
-from jobs.timetable import BadSchedule, cron_fields, parse
-from jobs.timetable.cronline import CronLine
+from teei.jobs.timetable import BadSchedule, cron_fields, parse
+from teei.jobs.timetable.cronline import CronLine
 
 from .helpers import at, cron
 

@@ -1,0 +1,1 @@
+from teei.health import *  # noqa: F403

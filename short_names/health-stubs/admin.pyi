@@ -1,0 +1,1 @@
+from teei.health.admin import *  # noqa: F403

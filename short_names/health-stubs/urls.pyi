@@ -1,0 +1,1 @@
+from teei.health.urls import *  # noqa: F403

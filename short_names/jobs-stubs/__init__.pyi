@@ -1,0 +1,1 @@
+from teei.jobs import *  # noqa: F403

@@ -1,0 +1,1 @@
+from teei.jobs.admin import *  # noqa: F403

@@ -1,0 +1,1 @@
+from teei.jobs.beat import *  # noqa: F403

@@ -1,0 +1,1 @@
+from teei.jobs.outbox import *  # noqa: F403

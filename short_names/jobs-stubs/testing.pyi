@@ -1,0 +1,1 @@
+from teei.jobs.testing import *  # noqa: F403
