@@ -8,14 +8,17 @@ from django.utils.crypto import constant_time_compare
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_variables
 from django.views.decorators.http import require_safe
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import generate_latest
 
 from teei.health import conf
 from teei.health.causes import Severity
 from teei.health.checkup import checkup
 from teei.health.metrics import Metrics
+from teei.jobs.compat import framework
 
 View = Callable[[HttpRequest], HttpResponse]
+
+PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def for_monitors(view: View) -> View:
@@ -44,11 +47,10 @@ def _bears_token(request: HttpRequest) -> bool:
 def jobs(request: HttpRequest) -> HttpResponse:
     assessment = checkup()
     response = JsonResponse(assessment.as_dict(), status=503 if assessment.severity == Severity.CRITICAL else 200)
-    # Else Django logs each 503 as an error, and mails the ADMINS once for every probe.
-    response._has_been_logged = True  # type: ignore[attr-defined]
+    framework.keep_out_of_the_log(response)  # Else the ADMINS get a mail for every probe.
     return response
 
 
 @for_monitors
 def metrics(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(generate_latest(Metrics(checkup())), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(generate_latest(Metrics(checkup())), content_type=PROMETHEUS_TEXT)

@@ -6,6 +6,7 @@ from typing import Any
 from celery import beat
 
 from teei.jobs import conf, db, registry
+from teei.jobs.compat import support
 from teei.jobs.owner.candidate import Candidate
 
 logger = logging.getLogger("jobs")
@@ -21,6 +22,7 @@ class Scheduler(beat.Scheduler):
 
     def setup_schedule(self) -> None:
         """Not called for the second instance, which Celery builds only to print its banner."""
+        support.require(self.app)
         db.require_postgresql()
         if not conf.armed():
             logger.warning("JOBS_ARMED arms nothing here, so this beat schedules nothing. To arm it, set it to ['*'].")

@@ -13,6 +13,7 @@ from django.db import connections
 from kombu.utils.json import loads
 
 from teei.jobs import conf, db, registry, retention
+from teei.jobs.compat.tasks import this_app
 from teei.jobs.enqueuing import check_signature
 from teei.jobs.owner import entries
 from teei.jobs.policy import READERS
@@ -112,7 +113,7 @@ def _tasks() -> Iterator[CheckMessage]:
 
 
 def _entries() -> Iterator[CheckMessage]:
-    table = entries.read(current_app._get_current_object())
+    table = entries.read(this_app())
     # Warnings, because an error would stop `migrate`, and one broken entry never stops the rest.
     for name, problem in table.problems.items():
         yield Warning(f"It cannot be scheduled. {problem}", obj=f"CELERY_BEAT_SCHEDULE[{name!r}]", id="teei.W005")
@@ -133,7 +134,7 @@ def _retention() -> Iterator[CheckMessage]:
 
 def _scheduled_calls() -> Iterator[CheckMessage]:
     registry.load()
-    for name, pin in entries.read(current_app._get_current_object()).pins.items():
+    for name, pin in entries.read(this_app()).pins.items():
         where, policy = f"CELERY_BEAT_SCHEDULE[{name!r}]", registry.policy(pin["task"])
         if task := current_app.tasks.get(pin["task"]):
             try:

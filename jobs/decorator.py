@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol
 
 from celery import shared_task
 
+from teei.jobs.compat.tasks import ALWAYS_ACKNOWLEDGE
 from teei.jobs.declaration import Declaration
 from teei.jobs.policy import READERS
 from teei.jobs.task import Job, OnTheProjectsBase
@@ -31,8 +32,7 @@ RETRY_OPTIONS = {
 REQUIRED = {
     "bind": True,
     "acks_late": True,
-    "acks_on_failure": True,
-    "acks_on_timeout": True,
+    **ALWAYS_ACKNOWLEDGE,
     "autoretry_for": (),
     "reject_on_worker_lost": False,
     "retry_on_worker_lost": False,

@@ -9,6 +9,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from teei.jobs import conf
+from teei.jobs.compat.tasks import this_app
 from teei.jobs.policy import Policy
 
 _policies: dict[tuple[str, Any], Policy] = {}
@@ -17,7 +18,7 @@ _loaded: set[int] = set()
 
 def load() -> None:
     """Import every task module, as a worker does when it starts. A web process or a command has not."""
-    app = current_app._get_current_object()
+    app = this_app()
     if id(app) in _loaded:
         return
     _loaded.add(id(app))

@@ -1,7 +1,6 @@
 """This process's pinned table. Reading a thousand entries takes longer than all the queries, so it is kept."""
 
-from celery import current_app
-
+from teei.jobs.compat.tasks import this_app
 from teei.jobs.owner import entries
 
 _last: tuple[dict[str, object], entries.Table] | None = None
@@ -9,7 +8,7 @@ _last: tuple[dict[str, object], entries.Table] | None = None
 
 def table() -> entries.Table:
     global _last
-    app = current_app._get_current_object()
+    app = this_app()
     app.finalize(auto=True)
     schedule = dict(app.conf.beat_schedule or {})
     if _last is None or _last[0] != schedule:

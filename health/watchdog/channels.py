@@ -6,15 +6,13 @@ from dataclasses import asdict, dataclass, field
 from hashlib import sha256
 from typing import Any
 
-import sentry_sdk
 from django.conf import settings
 from django.core import mail
-from sentry_sdk.envelope import Envelope
-from sentry_sdk.utils import Dsn
 
 from teei.health import conf
 from teei.health.causes import Severity
 from teei.health.watchdog.messages import Message
+from teei.jobs.compat import sentry
 from teei.jobs.outbox import fetch
 from teei.jobs.outbox.http import parse_url
 
@@ -61,9 +59,8 @@ class Sentry(Channel):
     """Posts the event itself, because the SDK's queue never says whether one arrived."""
 
     def send(self, message: Message) -> None:
-        options, auth = sentry_sdk.get_client().options, Dsn(self.address).to_auth("teei")
         level = "fatal" if message.is_urgent else "error" if message.severity == Severity.CRITICAL else "warning"
-        event: Any = {
+        event = {
             "event_id": message.id,
             "level": "info" if message.severity == Severity.OK else level,
             "logger": "teei.health",
@@ -71,16 +68,13 @@ class Sentry(Channel):
             # A recovery must not reopen the issue that somebody has just resolved.
             "fingerprint": ["teei", message.deployment, message.key, str(message.severity == Severity.OK)],
             "tags": {"deployment": message.deployment, "alert": message.kind, "cause": message.cause or "none"},
-            **{name: options[name] for name in ("environment", "release", "server_name") if options.get(name)},
         }
-        envelope = Envelope(headers={"event_id": message.id})
-        envelope.add_event(event)
-        headers = {"X-Sentry-Auth": auth.to_header(), "Content-Type": "application/x-sentry-envelope"}
-        _post(auth.get_api_url(), content=envelope.serialize(), headers=headers)
+        post = sentry.as_post(self.address, event)
+        _post(post.url, content=post.content, headers=post.headers)
 
 
 def configured() -> list[Channel]:
-    dsn = sentry_sdk.get_client().dsn
+    dsn = sentry.dsn()
     return [*map(Email, conf.emails()), *map(Webhook, conf.webhooks()), *([Sentry(dsn)] if dsn else [])]
 
 

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from celery import current_app
 from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 
 from teei.jobs import db
 from teei.jobs.cli import common
+from teei.jobs.compat.tasks import this_app
 from teei.jobs.errors import Refused
 from teei.jobs.plan.report import report
 
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def handle(command: BaseCommand, check: bool, days: float, **options: Any) -> None:
     if not 0 <= days <= 3660:
         raise Refused("--days takes a number from 0 to 3660.")
-    plan = report(current_app._get_current_object(), db.now(), timedelta(days=days))
+    plan = report(this_app(), db.now(), timedelta(days=days))
     if options["json"]:
         command.stdout.write(json.dumps(plan, cls=DjangoJSONEncoder, indent=2))
     else:

@@ -13,6 +13,8 @@ from django.core.management.base import BaseCommand, CommandError
 
 from teei.jobs import db, operations, registry
 from teei.jobs.cli import common
+from teei.jobs.compat import framework
+from teei.jobs.compat.tasks import this_app
 from teei.jobs.enqueuing import draft_of
 from teei.jobs.errors import Refused
 from teei.jobs.ledger.opening import Draft, open_runs
@@ -49,7 +51,7 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
         open_runs([draft])
         operations.log("run", policy.name, **common.signature(options), cursor_id=draft.cursor_id, run_id=draft.id)
     try:
-        with bar.shown_on(command.stderr._out):
+        with bar.shown_on(framework.stream_of(command.stderr)):
             inline.run(current_app.tasks[policy.name], draft.id, may_kill=True)
     except Exception as error:
         if Run.objects.filter(pk=draft.id, outcome=None, ticket__started_at=None).exists():
@@ -67,7 +69,7 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
 
 def _draft(typed: str, args: list[Any] | None, kwargs: dict[str, Any] | None) -> Draft:
     tasks, jobs = common.task_names(), registry.jobs()
-    pins = entries.read(current_app._get_current_object()).pins
+    pins = entries.read(this_app()).pins
     if name := common.choose(typed, tasks):
         draft = operations.draft_now(common.periodic_task(name))
         if args is None and kwargs is None:

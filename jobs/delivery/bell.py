@@ -9,8 +9,9 @@ from typing import Any
 
 from celery import current_app
 from kombu import Producer
-from kombu.exceptions import BatchPublishError, ChannelError, OperationalError
+from kombu.exceptions import ChannelError
 
+from teei.jobs.compat.publishing import broker_errors
 from teei.jobs.outage import Outage
 
 TIMEOUT = 1.0
@@ -81,11 +82,6 @@ class Bell:
             },
         )
         return current_app.amqp.Producer(connection, auto_declare=False)
-
-
-def broker_errors(producer: Producer) -> tuple[type[Exception], ...]:
-    connection = producer.connection
-    return (OperationalError, BatchPublishError, *connection.connection_errors, *connection.channel_errors)
 
 
 bell = Bell()

@@ -10,7 +10,8 @@ from uuid import UUID
 from kombu import Producer
 
 from teei.jobs import conf, db, registry
-from teei.jobs.delivery.bell import BrokerDown, bell, broker_errors
+from teei.jobs.compat import publishing
+from teei.jobs.delivery.bell import BrokerDown, bell
 from teei.jobs.delivery.messages import Message
 from teei.jobs.ledger.claiming import UNPAUSED
 from teei.jobs.ledger.ending import Ending, close
@@ -89,7 +90,7 @@ def send(marking: str, **params: Any) -> int:
         for batch in _batches(messages):
             try:
                 _publish(batch, producer)
-            except broker_errors(producer):
+            except publishing.broker_errors(producer):
                 # It may have arrived. That is harmless for a job, but a plain task's worker may not be ours.
                 unsent = messages[done + _is_plain(batch[0]) :]
                 Ticket.objects.filter(pk__in=[message.run_id for message in unsent]).update(sent_at=None, sends=0)
@@ -110,12 +111,12 @@ def _batches(messages: list[Message]) -> Iterator[list[Message]]:
 
 def _publish(batch: list[Message], producer: Producer) -> None:
     """In one round trip. A message that cannot be made fails its run, and is left out."""
-    with producer.batch() if len(batch) > 1 else nullcontext():
+    with publishing.batch(producer) if len(batch) > 1 else nullcontext():
         for message in batch:
             policy = registry.policy(message.job)
             try:
                 message.publish(producer, policy)
-            except broker_errors(producer):
+            except publishing.broker_errors(producer):
                 raise
             except Exception as error:
                 logger.exception("Run %s of %s cannot be sent.", message.run_id, message.job)

@@ -1,5 +1,6 @@
 """The Celery message for a run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -16,6 +17,12 @@ UNWATCHED_HEADER = "teei_unwatched"
 #: Stock beat sets these, and tasks read them; so we set them on plain tasks' messages too.
 BEAT_HEADER = "celery_beat_task"
 NAME_HEADER = "periodic_task_name"
+HEADERS = (RUN_HEADER, UNWATCHED_HEADER, BEAT_HEADER, NAME_HEADER)
+
+
+def is_replaceable(headers: Mapping[str, Any]) -> bool:
+    """Whether the owner sends another if this message is lost. A plain task must not depend on an owner."""
+    return RUN_HEADER in headers and BEAT_HEADER not in headers
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from celery import current_app
 from django.conf import settings
 from kombu.utils.json import loads
 
 from teei.jobs import db, keys, registry
+from teei.jobs.compat.tasks import this_app
 from teei.jobs.models import Cursor, Origin
 from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.models.runs import run_id
@@ -124,7 +124,7 @@ def placement(policy: Policy, cursor_id: int | None, arguments: str, options: di
 
 def queue_of(policy: Policy, arguments: str, options: dict[str, Any]) -> str:
     """The row's or the call's choice, then ours, then whatever Celery's routing says."""
-    app = current_app._get_current_object()
+    app = this_app()
     task = app.tasks.get(policy.name)
     chosen = options.get("queue") or policy.queue or policy.deployment or getattr(task, "queue", None)
     if not app.amqp.routes:

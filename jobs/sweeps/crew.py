@@ -5,15 +5,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 
-from celery import current_app
 from django.db import connections
 from django.utils import timezone, translation
+
+from teei.jobs.compat.tasks import this_app
 
 
 def together(work: Callable[[], None], threads: int, stop: threading.Event) -> None:
     """Run `work` in that many threads. An error in any, or in the caller, sets `stop`, and is raised once all end."""
     # These belong to the thread. The attempt and Sentry's scope come along in the context.
-    app, language, zone = current_app._get_current_object(), translation.get_language(), timezone.get_current_timezone()
+    app, language, zone = this_app(), translation.get_language(), timezone.get_current_timezone()
     errors: list[BaseException] = []
 
     def member() -> None:

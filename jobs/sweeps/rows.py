@@ -8,6 +8,7 @@ from django.db import router
 from django.db.models import AutoField, BigAutoField, Manager, Model, QuerySet, UUIDField
 
 from teei.jobs import conf, db
+from teei.jobs.compat import framework
 
 #: Rows by their primary key as text, which is how one of any type is stored. Made before a job can change them.
 Page = dict[str, Any]
@@ -26,11 +27,10 @@ class Rows:
         self.id_of = _spelling(self.meta.pk)
         # A router may send reads to a replica, which lags behind the effects.
         self._as_given = queryset.using(conf.database())
-        self.locks = self._as_given.query.select_for_update
-        self._unlocked = self._as_given.all()
-        self._unlocked.query.select_for_update = False
+        self.locks = framework.shape_of(self._as_given).locks
+        self._unlocked = framework.without_locks(self._as_given)
         by_key = self._unlocked.order_by("pk")
-        self._by_key = by_key if by_key.query.standard_ordering else by_key.reverse()
+        self._by_key = by_key.reverse() if framework.shape_of(by_key).reversed else by_key
 
     def last_id(self) -> str | None:
         last = self._by_key.prefetch_related(None).last()
@@ -64,7 +64,7 @@ class Rows:
     def holds(self) -> str:
         """SQL for whether one row is still in the queryset. `identify` gives its parameters."""
         keys = self._by_key.order_by().values_list(*(field.attname for field in self.meta.pk_fields))
-        sql = db.connection().ops.compose_sql(*keys.query.get_compiler(conf.database()).as_sql())  # type: ignore[attr-defined]
+        sql = framework.sql_of(keys, db.connection())
         columns = [f"key{index}" for index in range(len(self.meta.pk_fields))]
         same = " AND ".join(f"swept.{column} = %({column})s" for column in columns)
         return f"EXISTS (SELECT FROM ({sql.replace('%', '%%')}) AS swept ({', '.join(columns)}) WHERE {same})"
@@ -103,11 +103,11 @@ def _spelling(pk: Any) -> Callable[[Model], str]:
 
 
 def _problem(queryset: QuerySet[Any]) -> str | None:
-    query, model = queryset.query, queryset.model.__name__
+    shape, model = framework.shape_of(queryset), queryset.model.__name__
     wrapped = f"Write {model}.objects.filter(pk__in=queryset.values('pk'))."
-    chosen = queryset._db  # type: ignore[attr-defined]
+    chosen = shape.database
     written = router.db_for_write(queryset.model) if router.routers or not chosen else chosen
-    if query.is_sliced:
+    if shape.sliced:
         return "It is sliced, and a slice holds other rows after each change. Drop the slice, and pass limit=."
     if written != conf.database():
         return (
@@ -116,16 +116,12 @@ def _problem(queryset: QuerySet[Any]) -> str | None:
         )
     if chosen not in (None, conf.database()):
         return f"It reads from the database {chosen!r}, which may lag behind the effects. Drop .using({chosen!r})."
-    if queryset._fields is not None:  # type: ignore[attr-defined]
+    if shape.gives_values:
         return "It gives values, and rows are told apart by their primary key. Use .only() instead of .values()."
-    if query.combinator:
-        return f"A {query.combinator}() cannot be read a part at a time. {wrapped}"
-    if query.distinct_fields or query.where.contains_over_clause or _has_window(queryset):
+    if shape.combinator:
+        return f"A {shape.combinator}() cannot be read a part at a time. {wrapped}"
+    if shape.rows_depend_on_others:
         return f"With distinct(fields) or a window function, each part of it would give other answers. {wrapped}"
-    if query.select_for_update_skip_locked:
+    if shape.skips_locked:
         return "With skip_locked, a row that is busy for a moment would be missed. Drop skip_locked=True."
     return None
-
-
-def _has_window(queryset: QuerySet[Any]) -> bool:
-    return any(annotation.contains_over_clause for annotation in queryset.query.annotation_select.values())

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from celery.schedules import crontab, crontab_parser
 
+from teei.jobs.compat.tasks import as_written
+
 from .base import BadSchedule
 
 LONGEST_LINE = 1000
@@ -172,12 +174,13 @@ def as_ranges(numbers: Iterable[int]) -> str:
 
 def cron_fields(schedule: crontab) -> tuple[str, str, str, str, str]:
     """A Celery crontab's minute, hour, day of month, month and day of week, as text that stock beat reads too."""
+    minute, hour, day_of_month, month, day_of_week = as_written(schedule)
     return (
-        _spell(MINUTE, schedule._orig_minute, schedule.minute),
-        _spell(HOUR, schedule._orig_hour, schedule.hour),
-        _spell(DAY_OF_MONTH, schedule._orig_day_of_month, schedule.day_of_month),
-        _spell(MONTH, schedule._orig_month_of_year, schedule.month_of_year),
-        _spell(DAY_OF_WEEK, schedule._orig_day_of_week, schedule.day_of_week),
+        _spell(MINUTE, minute, schedule.minute),
+        _spell(HOUR, hour, schedule.hour),
+        _spell(DAY_OF_MONTH, day_of_month, schedule.day_of_month),
+        _spell(MONTH, month, schedule.month_of_year),
+        _spell(DAY_OF_WEEK, day_of_week, schedule.day_of_week),
     )
 
 

@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import Any
 
-import sentry_sdk
 from celery import Task
 from celery.exceptions import SoftTimeLimitExceeded
 from django.conf import settings
@@ -20,6 +19,7 @@ from django.utils import timezone, translation
 from kombu.utils.json import loads
 
 from teei.jobs import db, fence, keys, signals
+from teei.jobs.compat import sentry
 from teei.jobs.context import Run
 from teei.jobs.errors import AttemptLost, Fenced, GiveUp, NotDispatched, OutOfBudget, RetryLater
 from teei.jobs.ledger import ending as endings
@@ -88,8 +88,7 @@ class Execution:
             stack.enter_context(heartbeat.keeping(self.hold, self.policy.lease))
         if may_kill and self.policy.time_limit:
             stack.enter_context(process.killed_after(self.policy.time_limit))
-        if sentry_sdk.is_initialized():
-            stack.enter_context(sentry_sdk.isolation_scope())
+        stack.enter_context(sentry.own_scope())
         if not self.policy.plain:
             stack.enter_context(translation.override(settings.LANGUAGE_CODE))
             stack.enter_context(timezone.override(None))

@@ -4,19 +4,15 @@ import logging
 from typing import Any
 
 from billiard.exceptions import WorkerLostError
-from celery import Task, current_app, current_task, signals
-from celery.app.defaults import DEFAULTS
-from celery.app.trace import build_tracer
-from celery.concurrency import get_implementation
+from celery import Task, current_app, signals
 from celery.exceptions import Ignore
 
 from teei.jobs import conf, db, registry
-from teei.jobs.delivery.messages import RUN_HEADER
-from teei.jobs.worker import process, reconnecting
+from teei.jobs.compat import consuming, reconnecting, support, tasks
+from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
+from teei.jobs.worker import process
 from teei.jobs.worker.intake import HEAD_START, intake
-from teei.jobs.worker.receipts import SpareReceipts
 from teei.jobs.worker.reporter import Reporter
-from teei.jobs.worker.timers import DropCancelledTimers
 
 logger = logging.getLogger("jobs")
 
@@ -26,10 +22,11 @@ _reporters: list[Reporter] = []
 @signals.worker_init.connect
 def prepare(sender: Any, **_: Any) -> None:
     app = sender.app
-    intake.dedicated = get_implementation(sender.pool_cls).__module__.rpartition(".")[2] in ("prefork", "solo")
-    if app.conf.broker_connection_max_retries == DEFAULTS["broker_connection_max_retries"]:
+    support.require(app)
+    intake.dedicated = tasks.runs_one_at_a_time(sender)
+    if tasks.is_default(app, "broker_connection_max_retries"):
         app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.
-    app.steps["consumer"].update([SpareReceipts, DropCancelledTimers])
+    consuming.lighten(app, is_replaceable)
     for task in app.tasks.values():
         _hook(task)
 
@@ -38,9 +35,9 @@ def prepare(sender: Any, **_: Any) -> None:
 def prepare_child(**_: Any) -> None:
     """A child that was spawned, not forked, has inherited nothing."""
     intake.dedicated = True
-    for name, task in current_app.tasks.items():
+    for task in current_app.tasks.values():
         if _hook(task):
-            task.__trace__ = build_tracer(name, task, app=task.app)
+            tasks.retrace(task)
 
 
 def _hook(task: Task) -> bool:
@@ -80,8 +77,8 @@ def free_ignored(retval: Any, **_: Any) -> None:
 
 @signals.before_task_publish.connect
 def notice_retry(headers: dict[str, Any], body: Any, **_: Any) -> None:
-    if current_task and RUN_HEADER in headers:
-        intake.retrying(current_task._get_current_object(), headers, body)
+    if RUN_HEADER in headers and (task := tasks.this_task()):
+        intake.retrying(task, headers, body)
 
 
 @signals.worker_ready.connect

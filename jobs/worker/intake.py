@@ -6,15 +6,15 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from billiard.common import terminate_handler_fired
 from celery import Task, states
 from celery.exceptions import Ignore
 from django.utils import timezone
 from kombu.utils.json import dumps
 
 from teei.jobs import db, registry
+from teei.jobs.compat import tasks
 from teei.jobs.delivery.dispatch import ring
-from teei.jobs.delivery.messages import BEAT_HEADER, RUN_HEADER
+from teei.jobs.delivery.messages import BEAT_HEADER, HEADERS, RUN_HEADER
 from teei.jobs.ledger import claiming
 from teei.jobs.ledger.ending import Ending, await_retry
 from teei.jobs.ledger.hold import Hold
@@ -44,7 +44,7 @@ class Intake:
     def before(self, task: Task) -> None:
         """Raises `Ignore` if the message must do nothing."""
         request = task.request
-        headers = request.headers or {}
+        headers = tasks.reveal_headers(request, HEADERS)
         if request.is_eager or request.get("teei_execution"):
             return
         if RUN_HEADER not in headers:
@@ -112,13 +112,13 @@ class Intake:
         repeatable = not execution.policy.plain or execution.hold.lost_attempts > 1
         if execution.policy.plain and out_of_time:
             return Ending(Ended.TIMED_OUT, "Cut off at its time limit.")
-        if terminate_handler_fired() and repeatable:
+        if tasks.was_told_to_stop() and repeatable:
             return Ending(Ended.INTERRUPTED, "Its worker was told to stop.")
         return execution.cut_off()
 
     def _policy(self, task: Task) -> Policy:
         policy = registry.policy(task.name)
-        if policy.plain and not policy.time_limit and (celery_limit := task.request.time_limit or task.time_limit):
+        if policy.plain and not policy.time_limit and (celery_limit := tasks.time_limit(task)):
             return replace(policy, time_limit=celery_limit + HEAD_START)
         return policy
 

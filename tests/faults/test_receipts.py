@@ -7,7 +7,8 @@ from contextlib import suppress
 import kombu
 import pytest
 
-from teei.jobs.worker.receipts import Receipts
+from teei.jobs.compat.receipts import Receipts
+from teei.jobs.delivery.messages import is_replaceable
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain
 from tests.faults import tasks
@@ -42,7 +43,7 @@ def test_a_task_that_ends_at_the_last_moment_strands_no_other(worker, broker, re
         keyed.enqueue(key)
     with kombu.Connection(redis_server.url) as connection:
         channel = connection.default_channel
-        Receipts.take_over(channel.qos)
+        Receipts.take_over(channel.qos, is_replaceable)
         messages = [channel.basic_get("celery") for _ in range(3)]
         messages[0].ack()
         with suppress(RuntimeError):

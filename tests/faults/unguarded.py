@@ -10,10 +10,10 @@ REMOVALS = {
     "heartbeat": ("teei.jobs.worker.heartbeat.Heartbeat.keeping", lambda *_: nullcontext()),
     "timer": ("teei.jobs.worker.process.killed_after", lambda _: nullcontext()),
     "postponing": ("teei.jobs.worker.process.undisturbed", nullcontext),
-    "reconnecting": ("teei.jobs.worker.reconnecting.protect", lambda _: None),
-    "sparing receipts": ("teei.jobs.worker.receipts.Receipts.take_over", lambda _: None),
-    "giving back": ("teei.jobs.worker.receipts.Receipts._write", lambda *_: None),
-    "dropping timers": ("teei.jobs.worker.timers.drop_cancelled", lambda _: None),
+    "reconnecting": ("teei.jobs.compat.reconnecting.protect", lambda _: None),
+    "sparing receipts": ("teei.jobs.compat.receipts.Receipts.take_over", lambda *_: None),
+    "giving back": ("teei.jobs.compat.receipts.Receipts._write", lambda *_: None),
+    "dropping timers": ("teei.jobs.compat.timers.drop_cancelled", lambda _: None),
     "cleaning": ("teei.jobs.worker.session.Session.clean", lambda _, **__: None),
 }
 

@@ -7,9 +7,9 @@ import sentry_sdk
 from django_celery_beat.models import PeriodicTask
 from django_celery_beat.tzcrontab import TzAwareCrontab
 
-from teei.health import checkins as receivers
 from teei.health import monitors
 from teei.jobs import operations, timetable
+from teei.jobs.compat import sentry
 from teei.jobs.models import Run
 from teei.jobs.policy import Policy
 from tests.club import tasks as club
@@ -76,7 +76,7 @@ def test_a_job_finishes_while_sentry_hangs_and_after_it_refuses(scene, web):
 @pytest.mark.parametrize("guarded", [True, False])
 def test_an_error_does_not_carry_arguments_among_its_variables(scene, web, monkeypatch, guarded):
     if not guarded:
-        monkeypatch.setattr(receivers, "_without_arguments", lambda event, hint: event)
+        monkeypatch.setattr(sentry, "_without_arguments", lambda event, hint: event)
     secret = "-".join(["hunter", "two"])  # The SDK sends the source around each frame.
     with sentry_at(web):
         tasks.careful.enqueue(secret)

@@ -6,6 +6,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import ProgrammingError
 
 from teei.jobs import db, registry
+from teei.jobs.compat import framework
 from teei.jobs.errors import Refused
 from teei.jobs.text import suggest, summary
 
@@ -18,14 +19,12 @@ class Command(BaseCommand):
     help = "See and operate jobs. `jobs ACTION --help` explains each action."
 
     def add_arguments(self, parser: CommandParser) -> None:
-        def known(action: str) -> str:
+        def suggest_another(action: str) -> None:
             if action not in ACTIONS and (suggestion := suggest(action, ACTIONS)):
                 parser.error(f"There is no action {action!r}.{suggestion}")
-            return action
 
         actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-        check_value = parser._check_value
-        parser._check_value = lambda act, value: check_value(act, known(value) if act is actions else value)  # type: ignore[method-assign,assignment]
+        framework.before_checking_choice(parser, actions, suggest_another)
         for name in ACTIONS:
             module = import_module(f"teei.jobs.cli.{name}")
             about = module.__doc__ or ""

@@ -5,25 +5,23 @@ the message comes back an hour after a crash. That is half of the work of a work
 a job's lost message within seconds, so its receipt is written only when the worker wants to give the message back.
 """
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from celery import bootsteps
 from kombu.transport import redis, virtual
-
-from teei.jobs.delivery.messages import BEAT_HEADER, RUN_HEADER
 
 
 class Receipts(redis.QoS):
     unwritten: dict[str, Any]
+    is_replaceable: Callable[[Mapping[str, Any]], bool]
 
     @classmethod
-    def take_over(cls, keeper: Any) -> None:
+    def take_over(cls, keeper: Any, is_replaceable: Callable[[Mapping[str, Any]], bool]) -> None:
         """In place, since the channel's poller and its hook for shutdown already hold the object."""
-        keeper.__class__, keeper.unwritten = cls, {}
+        keeper.__class__, keeper.unwritten, keeper.is_replaceable = cls, {}, is_replaceable
 
     def append(self, message: Any, delivery_tag: str) -> None:
-        # A plain task keeps its receipt: it must not depend on an owner.
-        if RUN_HEADER in message.headers and BEAT_HEADER not in message.headers:
+        if self.is_replaceable(message.headers):
             self.unwritten[delivery_tag] = message
             virtual.QoS.append(self, message, delivery_tag)
         else:
@@ -54,12 +52,7 @@ class Receipts(redis.QoS):
             super().append(message, tag)
 
 
-class SpareReceipts(bootsteps.StartStopStep):
-    """Starts with each new connection to the broker, before its first message."""
-
-    requires = ("celery.worker.consumer.tasks:Tasks",)
-
-    def start(self, consumer: Any) -> None:
-        keeper = getattr(consumer.task_consumer.channel, "qos", None)
-        if type(keeper) is redis.QoS:
-            Receipts.take_over(keeper)
+def spare(consumer: Any, is_replaceable: Callable[[Mapping[str, Any]], bool]) -> None:
+    keeper = getattr(consumer.task_consumer.channel, "qos", None)
+    if type(keeper) is redis.QoS:
+        Receipts.take_over(keeper, is_replaceable)
