@@ -2,13 +2,22 @@
 
 from typing import Any
 
+from django.apps import apps
 from django.core import checks
-from django.core.checks import CheckMessage, Warning
+from django.core.checks import CheckMessage, Error, Warning
 
 from teei.health import conf
 from teei.health.watchdog import channels
 from teei.jobs import conf as jobs_conf
 from teei.jobs.outbox.http import parse_url
+
+
+@checks.register("health")
+def check_jobs_is_installed(**_: Any) -> list[CheckMessage]:
+    if apps.is_installed("teei.jobs"):
+        return []
+    hidden = " The 'jobs' that is there is this project's own package, which hides ours." * apps.is_installed("jobs")
+    return [Error(f"Add 'teei.jobs' to INSTALLED_APPS.{hidden}", id="teei.E020")]
 
 
 @checks.register("health")

@@ -7,7 +7,13 @@ from django.db.models import Q
 
 from teei.health.causes import Cause, Severity
 from teei.jobs import conf
-from teei.jobs.models.base import Model
+from teei.jobs.models import base
+
+
+class Model(base.Model):
+    class Meta(base.Model.Meta):
+        abstract = True
+        app_label = "teei_health"
 
 
 class Incident(Model):

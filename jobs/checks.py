@@ -1,10 +1,12 @@
 """System checks. Each names a setting or an option that would break a promise, and says what to do."""
 
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from celery import current_app
+from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
@@ -12,6 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from kombu.utils.json import loads
 
+import teei.jobs
 from teei.jobs import conf, db, registry, retention
 from teei.jobs.enqueuing import check_signature
 from teei.jobs.owner import entries
@@ -34,7 +37,7 @@ SHAPES: dict[str, tuple[Any, str]] = {
 @checks.register("jobs")
 def check_configuration(**_: Any) -> list[CheckMessage]:
     # The later checks read the settings, so they wait until those make sense.
-    return list(_settings()) or [*_database(), *_celery(), *_tasks(), *_entries(), *_retention()]
+    return list(_settings()) or [*_names(), *_database(), *_celery(), *_tasks(), *_entries(), *_retention()]
 
 
 @checks.register("jobs", deploy=True)
@@ -67,6 +70,17 @@ def _is_sound(name: str, value: Any) -> bool:
         case "JOBS_DATABASE":
             return value in connections
     return bool(value.strip())
+
+
+def _names() -> Iterator[CheckMessage]:
+    """Ours are installed under their long names, whichever was typed."""
+    if apps.is_installed("health") and not apps.is_installed("teei.health"):
+        message = "'health' in INSTALLED_APPS is this project's own package, which hides ours, so nothing is watched."
+        yield Warning(message, hint="Add 'teei.health' to INSTALLED_APPS.", id="teei.W020")
+    scheduler = current_app.conf.beat_scheduler
+    if scheduler in conf.SCHEDULER_NAMES and scheduler.startswith("jobs.") and import_module("jobs") is not teei.jobs:
+        message = f"Beat cannot find {scheduler!r}: this project's own 'jobs' package hides ours."
+        yield Error(message, hint="Set CELERY_BEAT_SCHEDULER = 'teei.jobs.beat.Scheduler'.", id="teei.E021")
 
 
 def _database() -> Iterator[CheckMessage]:

@@ -27,6 +27,7 @@ class Model(models.Model):
 
     class Meta:
         abstract = True
+        app_label = "teei_jobs"  # Stated, so that a project that lacks the app gets as far as the check that says so.
         base_manager_name = "objects"
         default_permissions: ClassVar[Sequence[str]] = ()
 

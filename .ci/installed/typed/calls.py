@@ -1,0 +1,77 @@
+"""A type checker must refuse each line that ends in "# wrong", and no other."""
+
+from datetime import date, timedelta
+from typing import assert_type
+
+from django.contrib.auth.models import Group, User
+
+from teei import health
+from teei.jobs import Handle, Job, Run, job
+from teei.jobs.outbox import send_webhook
+from teei.jobs.testing import run_job
+
+
+@job
+def remind(run: Run, booking: int, *, loudly: bool = False) -> str:
+    return f"{run.slot} {booking} {loudly}"
+
+
+@job(catch_up="all", time_limit=timedelta(minutes=5), backoff=3, previous_names=["old"], rate_limit="1/s")
+def expire(run: Run, booking: int) -> int:
+    return booking
+
+
+@job
+def untyped(run, anything):
+    return anything
+
+
+def greet(user: User) -> None: ...
+def greet_all(users: list[User]) -> None: ...
+def close(group: Group) -> None: ...
+def idle(run: Run) -> None: ...
+def without_a_run(booking: int) -> None: ...
+
+
+def right(run: Run, user: User) -> None:
+    assert_type(remind.enqueue(1, loudly=True), Handle)
+    assert_type(remind.using(key=("a", 1, date.max), run_after=5).enqueue(booking=1), Handle)
+    assert_type(expire.delay(1), Handle)
+    assert_type(remind(1), str)
+    assert_type(expire(1), int)
+    assert_type(remind.name, str)
+    named: Job[[int], int] = expire
+    named.apply_async((1,), countdown=3)
+    named.s(1)
+    untyped.enqueue("anything")
+    run.once("key", greet, user)
+    run.sweep(User.objects.all(), greet, key=lambda each: each.username, on_error="continue")
+    run.sweep(User.objects, greet_all, batch=100)
+    run_job(remind, args=[1])
+    health.report()
+
+
+def wrong(run: Run, user: User) -> None:
+    remind.enqueue("text")  # wrong
+    remind.enqueue()  # wrong
+    remind.enqueue(1, quietly=True)  # wrong
+    expire.enqueue("text")  # wrong
+    remind.using(key="a").enqueue("text")  # wrong
+    remind.using(key=1.5)  # wrong
+    remind.using(run_after="soon")  # wrong
+    remind.delay("text")  # wrong
+    remind("text")  # wrong
+    run.once("key", greet, "text")  # wrong
+    run.once("key", greet)  # wrong
+    run.once(user, greet, user)  # wrong
+    run.sweep(User.objects.all(), close)  # wrong
+    run.sweep(User.objects.all(), greet_all)  # wrong
+    run.sweep(User.objects.all(), greet, batch=100)  # wrong
+    run.sweep(User.objects.all(), greet, on_error="skip")  # wrong
+    job(catch_up="al")  # wrong
+    job(attempts="3")  # wrong
+    job(time_limit="5m")  # wrong
+    job(overlap="no")  # wrong
+    job(without_a_run)  # wrong
+    send_webhook()  # wrong
+    health.report(1)  # wrong
