@@ -33,7 +33,8 @@ def _of_the_project(name: str) -> ModuleSpec | None:
 
 
 def _holds_teei(folder: Path) -> bool:
-    return (folder / "teei" / "short_names.py").exists()
+    """An editable install leaves the code in the checkout, and copies only the short names to site-packages."""
+    return (folder / "teei" / "short_names.py").exists() or (folder / "jobs-stubs").exists()
 
 
 class Submodules(MetaPathFinder, Loader):

@@ -9,6 +9,6 @@ admin.site.site_header = admin.site.site_title = "teei"
 urlpatterns = [
     path("", home, name="home"),
     path("admin/", admin.site.urls),
-    path("health/", include("health.urls")),
+    path("health/", include("teei.health.urls")),
     path("join/<token>/", join, name="join"),
 ]
