@@ -9,7 +9,6 @@ from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.urls import reverse
 from django_celery_beat.models import PeriodicTask
 
 from teei.health import incidents
@@ -29,8 +28,8 @@ class Operation(forms.Form):
     noun: str
     explanation: str
     permission = "teei_jobs.operate_run"
-    #: Where to go afterwards, if not back.
-    destination = ""
+    #: The name and the arguments of the page to go to afterwards, if not back.
+    destination: tuple[Any, ...] = ()
 
     why = forms.CharField(required=False, max_length=1000, help_text="Optional. It is logged with your name.")
 
@@ -85,7 +84,7 @@ class RunNow(Operation):
         return PeriodicTask.objects.using(conf.database()).only("name")
 
     def apply(self, target: PeriodicTask, **signature: Any) -> None:
-        self.destination = reverse("admin:teei_jobs_run_change", args=[operations.run_now(target, **signature)])
+        self.destination = ("teei_jobs_run_change", operations.run_now(target, **signature))
 
 
 class OnRuns(Operation):

@@ -66,12 +66,15 @@ class Pages(admin.ModelAdmin):
             raise PermissionDenied
         back = request.GET.get("next", "")
         if not (back.startswith("/") and url_has_allowed_host_and_scheme(back, allowed_hosts=None)):
-            back = reverse("admin:teei_health_overview", current_app=self.admin_site.name)
+            back = self._url("teei_health_overview")
         try:
             form = operation(request.GET.getlist("id"), request.POST if request.method == "POST" else None)
         except Refused as refusal:
             messages.error(request, str(refusal))
             return redirect(back)
         if form.is_valid() and form.perform(request):
-            return redirect(form.destination or back)
+            return redirect(self._url(*form.destination) if form.destination else back)
         return self.page(request, "operation", {"title": form.title, "form": form, "back": back})
+
+    def _url(self, name: str, *args: Any) -> str:
+        return reverse(f"admin:{name}", args=args, current_app=self.admin_site.name)

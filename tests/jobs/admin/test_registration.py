@@ -6,7 +6,7 @@ from django.contrib import admin
 from django_celery_beat import admin as stock
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from teei.jobs.admin import replace_stock_admin
+from teei.jobs.admin import CrontabAdmin, PeriodicTaskAdmin, register, replace_stock_admin
 
 PROJECT = """
 import sys, django
@@ -44,3 +44,24 @@ def test_a_projects_own_choices_are_left_alone():
     replace_stock_admin(site)
     assert isinstance(site.get_model_admin(PeriodicTask), Mine)
     assert not site.is_registered(CrontabSchedule)
+
+
+def test_registering_adds_what_a_site_lacks_and_keeps_the_projects_own():
+    class Mine(stock.PeriodicTaskAdmin):
+        pass
+
+    site = admin.AdminSite()
+    site.register(PeriodicTask, Mine)
+    register(site)
+    assert type(site.get_model_admin(PeriodicTask)) is Mine
+    assert type(site.get_model_admin(CrontabSchedule)) is CrontabAdmin
+
+
+def test_registering_replaces_the_stock_pages_once():
+    site = admin.AdminSite()
+    site.register(PeriodicTask, stock.PeriodicTaskAdmin)
+    register(site)
+    ours = site.get_model_admin(PeriodicTask)
+    register(site)
+    assert type(ours) is PeriodicTaskAdmin
+    assert site.get_model_admin(PeriodicTask) is ours
