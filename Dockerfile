@@ -1,13 +1,13 @@
 FROM python:3.13-slim AS build
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE Procfile ./
+COPY pyproject.toml README.md LICENSE Procfile requirements.txt ./
 COPY scripts/constraints.txt scripts/
 COPY jobs jobs
 COPY health health
 COPY teei teei
 COPY templates templates
 COPY short_names short_names
-RUN python -m venv /opt/teei && /opt/teei/bin/pip install --no-cache-dir --constraint scripts/constraints.txt ".[site]"
+RUN python -m venv /opt/teei && /opt/teei/bin/pip install --no-cache-dir --requirement requirements.txt
 
 FROM python:3.13-slim
 # A new volume mounted at /secrets takes its owner from this folder.

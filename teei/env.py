@@ -1,15 +1,19 @@
 """Environment variables, read as people type them."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 
 YES = ("1", "true", "yes", "on")
 NO = ("0", "false", "no", "off")
+POSTGRESQL = ("postgres", "postgresql", "pgsql", "postgis")
+#: Django and psycopg want a number or a boolean for these. Every other option is libpq's, which takes text.
+TYPED_OPTIONS = ("isolation_level", "pool", "prepare_threshold", "server_side_binding")
 
 
 def text(name: str, default: str = "") -> str:
@@ -66,6 +70,25 @@ def number(name: str, default: int) -> int:
 def database(name: str) -> dict[str, Any]:
     shape = "postgres://USER:PASSWORD@HOST:5432/NAME"
     try:
-        return dict(dj_database_url.parse(required(name, shape)))
+        return _database(required(name, shape))
     except ValueError:
         raise ImproperlyConfigured(f"{name} must look like {shape}, with any @, / or # in a part escaped.") from None
+
+
+def _database(address: str) -> dict[str, Any]:
+    """Not libpq's parser, which refuses Django's own options and misreads a password with a bare @ or %."""
+    parts = urlsplit(address)
+    if parts.scheme not in POSTGRESQL:
+        raise ValueError(parts.scheme)
+    options = {
+        key: json.loads(value.lower()) if key in TYPED_OPTIONS else value for key, value in parse_qsl(parts.query)
+    }
+    if schema := options.pop("currentSchema", None):
+        options["options"] = "-c search_path=" + re.sub(r"[\s\\]", r"\\\g<0>", schema)
+    named = {"USER": parts.username, "PASSWORD": parts.password, "HOST": parts.hostname, "NAME": parts.path[1:]}
+    return {
+        "ENGINE": "django.db.backends.postgresql",
+        **{key: unquote(value or "") for key, value in named.items()},
+        "PORT": parts.port or "",
+        "OPTIONS": options,
+    }

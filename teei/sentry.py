@@ -1,7 +1,10 @@
 """Sentry, told where an error happened and nothing about the people involved."""
 
+from teei import extra
+
 
 def start(dsn: str, environment: str) -> None:
+    extra.require("sentry-sdk", "SENTRY_DSN")
     import sentry_sdk  # Here, so that a site without Sentry does not pay for the import.
 
     sentry_sdk.init(

@@ -4,6 +4,7 @@ These need a package registry, which the test suite does not. The git URL instal
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -18,33 +19,62 @@ from teei.stack.servers import Postgres, Redis
 from tests.teei.stack.running import bare_environment, eventually, teei_up
 
 ROOT = Path(__file__).resolve().parents[2]
+EXTRA = {"flower", "gunicorn", "sentry_sdk", "whitenoise"}
 
 
-def uv(*arguments):
-    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], cwd=ROOT, check=True)
+def uv(*arguments, cwd=ROOT):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], cwd=cwd, check=True)
 
 
 def wheel(folder):
     uv("build", "--out-dir", folder)  # By way of the source archive, so that this is checked too.
-    return next(folder.glob("*.whl"))
+    return next(folder.glob("*.whl")).as_uri()
 
 
 def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+def install(venv, *arguments, cwd=ROOT):
+    uv("pip", "install", "--python", venv, *arguments, cwd=cwd)
+
+
+def installed(venv):
+    return {path.name for path in venv.glob("lib/python*/site-packages/*")}
+
+
 def assert_nothing_was_left_out(venv):
     [packages] = venv.glob("lib/python*/site-packages")
     tracked = subprocess.check_output(["git", "ls-files", "jobs", "health", "teei", "templates"], cwd=ROOT, text=True)
-    wanted = [f"teei/{name}" if name.startswith("templates/") else name for name in tracked.splitlines()]
-    assert {"jobs/py.typed", "health/py.typed", "jobs/migrations/0001_initial.py"} <= set(wanted)
+    wanted = [f"teei/{name.removeprefix('teei/')}" for name in tracked.splitlines()]
+    assert {"teei/jobs/py.typed", "teei/health/py.typed", "teei/jobs/migrations/0001_initial.py"} <= set(wanted)
     assert [name for name in wanted if not (packages / name).exists()] == []
 
 
-def assert_teei_up_works(venv, folder):
-    with teei_up([venv / "bin/teei"], folder, bare_environment()) as up:
-        up.visitor().sees_a_run_succeed()
+def assert_teei_up_works(venv, folder, *, with_extra):
+    folder.mkdir()
+    with teei_up([venv / "bin/teei"], folder, bare_environment(WORKER_CONCURRENCY="1")) as up:
+        visitor = up.visitor()
+        visitor.sees_a_run_succeed()
+        assert ("gunicorn" in visitor.site.get("/").headers["Server"]) == with_extra
+        assert ('pip install "flower' in up.output.read_text()) != with_extra
+        assert "/admin/" not in (folder / ".teei/logs/web.log").read_text()  # Some addresses are secrets.
         assert up.press_ctrl_c() == []
+
+
+def assert_production_names_what_it_lacks(venv):
+    required = {"SECRET_KEY": "s", "DATABASE_URL": "postgres://%2Fnowhere/x", "REDIS_URL": "redis+socket:///nowhere"}
+
+    def last_words(module, **env):
+        command = [venv / "bin/python", "-c", f"import {module}"]
+        done = subprocess.run(
+            command, cwd=venv, env=bare_environment(**required, **env), capture_output=True, text=True
+        )
+        return done.stderr.strip().rpartition("\n")[2]
+
+    assert last_words("teei.settings") == ""
+    assert "static files needs whitenoise" in last_words("teei.wsgi")
+    assert "SENTRY_DSN needs sentry-sdk" in last_words("teei.settings", SENTRY_DSN="http://key@127.0.0.1/1")
 
 
 def assert_it_works_in_a_minimal_project(venv, folder):
@@ -78,12 +108,37 @@ def assert_it_works_in_a_minimal_project(venv, folder):
         assert database.execute("SELECT count(*) FROM auth_group").fetchone() == (1,)
 
 
+@pytest.fixture
+def venv(tmp_path):
+    uv("venv", "--python", sys.executable, tmp_path / "a venv")
+    return tmp_path / "a venv"
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_installed_from(source, tmp_path):
-    venv = tmp_path / "a venv"
-    uv("venv", "--python", sys.executable, venv)
-    uv("pip", "install", "--python", venv, "--constraint", "scripts/constraints.txt", source(tmp_path / "dist"))
+def test_installed_from(source, venv, tmp_path):
+    """The extra is added to the plain install, so that no library is compiled twice."""
+    url = source(tmp_path / "dist")
+    install(venv, "--constraint", "scripts/constraints.txt", f"teei @ {url}")
+    assert_nothing_was_left_out(venv)
+    assert not installed(venv) & {*EXTRA, "dj_database_url"}
+    assert_teei_up_works(venv, tmp_path / "plain", with_extra=False)
+    if source is wheel:
+        assert_production_names_what_it_lacks(venv)
+    else:
+        assert_it_works_in_a_minimal_project(venv, tmp_path / "project")
+
+    install(venv, "--constraint", "scripts/constraints.txt", f"teei[site] @ {url}")
+    assert installed(venv) >= EXTRA
+    assert_teei_up_works(venv, tmp_path / "site", with_extra=True)
+
+
+def test_what_the_dockerfile_copies_is_enough_for_the_requirements_file(venv, tmp_path):
+    copies = re.findall(r"^COPY (?!--from)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    archive = subprocess.check_output(["tar", "-c", *" ".join(copies).split()], cwd=ROOT)
+    (source := tmp_path / "source").mkdir()
+    subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
+
+    install(venv, "--requirement", "requirements.txt", cwd=source)
 
     assert_nothing_was_left_out(venv)
-    assert_teei_up_works(venv, tmp_path)
-    assert_it_works_in_a_minimal_project(venv, tmp_path / "project")
+    assert installed(venv) >= EXTRA

@@ -2,11 +2,11 @@
 
 import os
 
-import dj_database_url
+from teei import env
 
 SECRET_KEY = "signs nothing"
 INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", "django_celery_beat", "teei.jobs"]
-DATABASES = {"default": dj_database_url.parse(os.environ["DATABASE_URL"])}
+DATABASES = {"default": env.database("DATABASE_URL")}
 USE_TZ = True
 TIME_ZONE = "UTC"
 

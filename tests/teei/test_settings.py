@@ -2,6 +2,7 @@ import gzip
 import subprocess
 import sys
 
+import dj_database_url
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
@@ -48,6 +49,9 @@ def test_groups_are_read_as_people_type_them(typed, armed):
         ("EMAIL_PORT", "smtp"),
         ("VIDEO_URL", "user:hunter2@video.test"),
         ("DATABASE_URL", "user:hunter2@db.test/teei"),
+        ("DATABASE_URL", "mysql://user:hunter2@db.test/teei"),
+        ("DATABASE_URL", "postgres://user:hunter2/x@db.test/teei"),
+        ("DATABASE_URL", "postgres://db.test/teei?pool=hunter2"),
         ("STAND_INS_URL", "http://127.0.0.1:8025"),
     ],
 )
@@ -55,6 +59,27 @@ def test_a_bad_value_is_named_and_no_password_is_repeated(name, value):
     with pytest.raises(ImproperlyConfigured, match=name) as error:
         load(**{name: value})
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgres://me:secret@db.test:6432/teei",
+        "PostgreSQL://me@db.test/teei?sslmode=require&application_name=007",
+        "pgsql://me%40corp:p%2Fw%23@[::1]:5432/my%20db",
+        "postgres://me:bare@and%and:colon@db.test/teei",
+        "postgres://me@%2Fcloudsql%2FProject%3Aregion%3Adb/teei",
+        "postgres:///teei?host=/run/postgresql&sslmode=",
+        "postgres://a.test,b.test/teei?target_session_attrs=read-write&options=-c+search_path=site",
+        "postgres://db.test/teei?currentSchema=my%20si%5Cte,public",
+        "postgres://db.test/teei?assume_role=owner&server_side_binding=True&isolation_level=2&prepare_threshold=5",
+    ],
+)
+def test_a_database_url_means_what_it_does_to_dj_database_url(url):
+    ours, theirs = load(DATABASE_URL=url)["DATABASES"]["default"], dj_database_url.parse(url)
+    assert ours["OPTIONS"] == {"connect_timeout": 5, **theirs.get("OPTIONS", {})}
+    for part in ("ENGINE", "USER", "PASSWORD", "HOST", "PORT", "NAME"):
+        assert ours[part] == theirs[part]
 
 
 def test_a_preview_believes_none_of_productions_variables():

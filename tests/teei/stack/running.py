@@ -6,11 +6,14 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from itertools import chain
 
 import httpx
 
 from teei.stack import trees
 from teei.stack.ports import free_port
+
+RUN_ID = r"[0-9a-f]{8}-[0-9a-f-]{27}"
 
 
 def eventually(condition, seconds=400):
@@ -27,7 +30,7 @@ def bare_environment(**more):
 
 
 class Visitor:
-    def __init__(self, site, admin_password, flower, flower_password):
+    def __init__(self, site, admin_password, flower="", flower_password=""):
         self.site = httpx.Client(base_url=site, timeout=60, follow_redirects=True, trust_env=False)
         self.flower = httpx.Client(base_url=flower, timeout=60, auth=("admin", flower_password), trust_env=False)
         self.admin_password = admin_password
@@ -41,15 +44,22 @@ class Visitor:
     def successes_in_flower(self):
         return self.flower.get("/api/tasks", params={"state": "SUCCESS"}).raise_for_status().json()
 
+    def successes_in_the_admin(self):
+        page = self.site.get("/admin/teei_jobs/run/", params={"state": "succeeded"}).raise_for_status()
+        return re.findall(f"/run/({RUN_ID})/", page.text)
+
     def workers_in_flower(self):
         """What workers have told Flower about themselves, once that includes their settings."""
         page = self.flower.get("/api/workers", params={"refresh": 1})
         return page.text if '"conf"' in page.text else None
 
     def sees_a_run_succeed(self):
-        task = next(iter(eventually(self.successes_in_flower).values()))
         self.log_in()
-        run_id = re.search(r"[0-9a-f]{8}-[0-9a-f-]{27}", task["args"])[0]
+        if self.flower.base_url.host:
+            task = next(iter(eventually(self.successes_in_flower).values()))
+            run_id = re.search(RUN_ID, task["args"])[0]
+        else:
+            run_id = eventually(self.successes_in_the_admin)[0]
         page = self.site.get(f"/admin/teei_jobs/run/{run_id}/").raise_for_status()
         assert run_id in page.url.path  # The admin sends an unknown id back to its index.
         assert re.search(r"<title>\s*Succeeded", page.text)
@@ -72,8 +82,8 @@ class Up:
         eventually(said)
 
     def visitor(self):
-        admin, flower = re.findall(r"(http://[\d.:]+)/\S*\s+user admin, password (\S+)", self.output.read_text())
-        return Visitor(*admin, *flower)
+        logins = re.findall(r"(http://[\d.:]+)/\S*\s+user admin, password (\S+)", self.output.read_text())
+        return Visitor(*chain(*logins))
 
     def press_ctrl_c(self):
         """Returns the processes that outlived it."""

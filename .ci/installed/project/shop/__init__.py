@@ -1,4 +1,4 @@
-"""Someone else's project: no admin, no sessions, no templates, and nothing from `teei`."""
+"""Someone else's project: no admin, no sessions, no templates, and only the short names."""
 
 from shop.celery import app
 

@@ -1,9 +1,10 @@
 import os
 
-import dj_database_url
+from psycopg.conninfo import conninfo_to_dict
 
 SECRET_KEY = "for this check only"
-DATABASES = {"default": dj_database_url.config()}
+_address = conninfo_to_dict(os.environ["DATABASE_URL"])
+DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql", "NAME": _address["dbname"], "OPTIONS": _address}}
 INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", "django_celery_beat", "jobs", "health"]
 
 CELERY_BROKER_URL = os.environ["REDIS_URL"]
