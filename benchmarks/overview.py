@@ -84,11 +84,12 @@ def set_up(database_url: str) -> None:
 def fill() -> None:
     from celery import current_app
 
-    from teei.jobs import db, registry
+    from teei.jobs import db
     from teei.jobs.models import Cursor, Lease, Node, Run
-    from teei.jobs.owner import entries
     from teei.jobs.owner.lease import OwnerLease
-    from teei.jobs.owner.owner import Owner
+    from teei.jobs.owner.loop import Owner
+    from teei.jobs.policies import registry
+    from teei.jobs.schedule import entries
 
     registry.load()
     table, lease, now = entries.read(current_app), OwnerLease(uuid4(), "beat"), db.now()

@@ -11,37 +11,38 @@ from django.dispatch import receiver
 from django.utils import timezone
 
 from teei.health import monitors
-from teei.jobs import conf, registry, signals
+from teei.jobs import conf, signals
 from teei.jobs.compat import sentry
-from teei.jobs.ledger.hold import Hold
-from teei.jobs.models import Cursor, Origin, Outcome
+from teei.jobs.ledger.claim import Claim
+from teei.jobs.models import Cursor, Origin, RunOutcome
+from teei.jobs.policies import registry
 
-COMPLETED = (Outcome.SUCCEEDED, Outcome.DEGRADED)
+COMPLETED = (RunOutcome.SUCCEEDED, RunOutcome.DEGRADED)
 
 
 @receiver(signals.attempt_started)
-def open_checkin(hold: Hold, **_: Any) -> None:
+def open_checkin(claim: Claim, **_: Any) -> None:
     if not sentry.is_on():
         return
     sentry.describe_scope(
-        {"job": hold.job, "slot": hold.slot.isoformat(), "attempt": hold.attempt, "run": str(hold.run_id)}
+        {"job": claim.job, "slot": claim.slot.isoformat(), "attempt": claim.attempt, "run": str(claim.run_id)}
     )
-    if hold.origin == Origin.SCHEDULE and hold.fence == 1:  # Only a run's first claim.
-        _check_in(hold, "in_progress")
+    if claim.origin == Origin.SCHEDULE and claim.fence == 1:  # Only a run's first claim.
+        _check_in(claim, "in_progress")
 
 
 @receiver(signals.attempt_ended)
-def close_checkin(hold: Hold, outcome: Outcome | None, **_: Any) -> None:
+def close_checkin(claim: Claim, outcome: RunOutcome | None, **_: Any) -> None:
     """The id is the run's, so the owner can close the check-in of a worker that died."""
-    if outcome and hold.origin == Origin.SCHEDULE and hold.started_at and sentry.is_on():
+    if outcome and claim.origin == Origin.SCHEDULE and claim.started_at and sentry.is_on():
         status = "ok" if outcome in COMPLETED else "error"
-        duration = max(0, (timezone.now() - hold.started_at).total_seconds())
-        transaction.on_commit(partial(_check_in, hold, status, duration), conf.database(), robust=True)
+        duration = max(0, (timezone.now() - claim.started_at).total_seconds())
+        transaction.on_commit(partial(_check_in, claim, status, duration), conf.database(), robust=True)
 
 
-def _check_in(hold: Hold, status: str, duration: float | None = None) -> None:
-    assert hold.cursor_id
-    cursor = Cursor.objects.only("name", "timing").get(pk=hold.cursor_id)
+def _check_in(claim: Claim, status: str, duration: float | None = None) -> None:
+    assert claim.cursor_id
+    cursor = Cursor.objects.only("name", "timing").get(pk=claim.cursor_id)
     # Both carry the schedule: from two processes, the closing one may be the first to arrive.
-    config = monitors.config(cursor.timetable, registry.policy(hold.job), hold.slot)
-    sentry.check_in(monitors.slug(cursor.name), hold.run_id.hex, status, duration, config)
+    config = monitors.config(cursor.timetable, registry.policy(claim.job), claim.slot)
+    sentry.check_in(monitors.slug(cursor.name), claim.run_id.hex, status, duration, config)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from teei.jobs import timetable
 from teei.jobs.models import Lease, Node, Pause
-from teei.jobs.policy import Policy
+from teei.jobs.policies.policy import Policy
 
 #: Over how many runs the left-over of a periodic task's sweeps is compared.
 TREND = 3

@@ -4,18 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from teei import short_names
-from teei.jobs.decorator import job
+from teei.jobs.api.decorator import job
+from teei.jobs.api.job import Job
 from teei.jobs.errors import GiveUp, NotDispatched, RetryLater
-from teei.jobs.task import Job
 
 if TYPE_CHECKING:
-    from teei.jobs.context import Run
-    from teei.jobs.enqueuing import Handle
+    from teei.jobs.api.enqueuing import Handle
+    from teei.jobs.api.run import Run
 else:
 
     def __getattr__(name: str) -> Any:
         # Django imports this package before models can be defined, and these two need them.
-        if module := {"Run": "teei.jobs.context", "Handle": "teei.jobs.enqueuing"}.get(name):
+        if module := {"Run": "teei.jobs.api.run", "Handle": "teei.jobs.api.enqueuing"}.get(name):
             return getattr(import_module(module), name)
         raise AttributeError(f"module 'teei.jobs' has no attribute {name!r}")
 

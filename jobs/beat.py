@@ -5,9 +5,10 @@ from typing import Any
 
 from celery import beat
 
-from teei.jobs import conf, db, registry
+from teei.jobs import conf, db
 from teei.jobs.compat import support
-from teei.jobs.owner.candidate import Candidate
+from teei.jobs.owner.election import Candidate
+from teei.jobs.policies import registry
 
 logger = logging.getLogger("jobs")
 

@@ -15,11 +15,12 @@ from django.db import connections
 from kombu.utils.json import loads
 
 import teei.jobs
-from teei.jobs import conf, db, registry, retention
+from teei.jobs import conf, db, retention
+from teei.jobs.api.enqueuing import check_signature
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.enqueuing import check_signature
-from teei.jobs.owner import entries
-from teei.jobs.policy import READERS
+from teei.jobs.policies import registry
+from teei.jobs.policies.policy import READERS
+from teei.jobs.schedule import entries
 from teei.jobs.text import suggest
 
 #: Options that Celery reads from a task although its class has no such attribute.

@@ -9,8 +9,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from teei.jobs import conf, db, job
-from teei.jobs.claims import LAPSED
-from teei.jobs.context import Run
+from teei.jobs.api.run import Run
+from teei.jobs.effects.row_claims import LAPSED
 from teei.jobs.errors import OutOfBudget
 from teei.jobs.models import Alias, Key, Ticket
 from teei.jobs.worker import process

@@ -9,8 +9,8 @@ from django.conf import settings
 from django.db import connection, connections
 from django.test import TransactionTestCase
 
-from teei.jobs import registry
-from teei.jobs.delivery.bell import bell
+from teei.jobs.delivery.broker import broker as our_broker
+from teei.jobs.policies import registry
 from teei.stack.servers import Postgres, Redis
 from tests.support.cluster import Cluster
 from tests.support.engine import SimulatedWorker
@@ -57,7 +57,7 @@ def quick_flush():
 @pytest.fixture
 def broker(redis_server):
     """A client of the empty broker."""
-    bell.close()
+    our_broker.close()
     with redis.Redis.from_url(redis_server.url) as client:
         client.flushall()
         yield client

@@ -12,7 +12,7 @@ from django.http import QueryDict
 from teei.health.admin import history
 from teei.health.templatetags.teei_health import label
 from teei.jobs import db
-from teei.jobs.models import Alias, Attempt, Cursor, Origin, Outcome, Run, Ticket
+from teei.jobs.models import Alias, Attempt, Cursor, Origin, Run, RunOutcome, Ticket
 
 PAGE = 50
 #: No index serves a search for text, and the same database is running the jobs.
@@ -24,7 +24,7 @@ LIVE = {
     "retrying": Q(claimed_at=None, attempt__gt=1),
     "waiting": Q(claimed_at=None, attempt=1),
 }
-STATES = [("", "Any state"), ("unsettled", "Unsettled"), *((s, label(s)) for s in [*LIVE, *Outcome.values])]
+STATES = [("", "Any state"), ("unsettled", "Unsettled"), *((s, label(s)) for s in [*LIVE, *RunOutcome.values])]
 
 
 class Search(forms.Form):

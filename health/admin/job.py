@@ -10,9 +10,9 @@ from teei.health.admin import history, incidents, plots, strips
 from teei.health.causes import Cause
 from teei.health.facts import Subject
 from teei.health.verdicts import Verdict
-from teei.jobs import registry
-from teei.jobs.models import Action, Attempt, Marker
+from teei.jobs.models import Action, Attempt, RunSummary
 from teei.jobs.models.sweeps import Sweep
+from teei.jobs.policies import registry
 
 BY_HAND_SHOWN, INCIDENTS_SHOWN, LOG_SHOWN = 5, 10, 20
 SHOWN_BY = {
@@ -58,7 +58,7 @@ def _find(found: Sequence[Verdict], key: str) -> Verdict | None:
     kind, _, name = key.partition(":")
     if kind == "job":
         name = registry.policy(name).name
-        key = Marker.of_job(name)
+        key = RunSummary.of_job(name)
 
     def stands_for(subject: Subject) -> bool:
         return name == {"row": subject.row_id and str(subject.row_id), "entry": subject.name, "job": subject.job}.get(

@@ -16,7 +16,7 @@ from teei.health.admin import history
 from teei.health.models import Incident
 from teei.jobs import conf, db, operations
 from teei.jobs.errors import Refused
-from teei.jobs.models import Outcome
+from teei.jobs.models import RunOutcome
 
 MOST_TARGETS = 100
 
@@ -95,7 +95,7 @@ class OnRuns(Operation):
 
     @property
     def any_uncertain(self) -> bool:
-        return any(run.outcome == Outcome.UNCERTAIN for run in self.targets)
+        return any(run.outcome == RunOutcome.UNCERTAIN for run in self.targets)
 
 
 class Retry(OnRuns):
@@ -137,7 +137,7 @@ class Settle(OnRuns):
             del self.fields["finding"]
 
     def apply(self, target: Any, **signature: Any) -> None:
-        succeeded = target.outcome == Outcome.UNCERTAIN and self.cleaned_data["finding"] == "succeeded"
+        succeeded = target.outcome == RunOutcome.UNCERTAIN and self.cleaned_data["finding"] == "succeeded"
         operations.settle(target.pk, succeeded=succeeded, **signature)
 
 

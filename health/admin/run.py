@@ -8,8 +8,8 @@ from uuid import UUID
 
 from teei.health.admin import flower, history
 from teei.jobs import db
-from teei.jobs.ledger.ending import BAD
-from teei.jobs.models import Action, Attempt, Marker, Outcome, Run, Ticket
+from teei.jobs.ledger.finish import BAD
+from teei.jobs.models import Action, Attempt, Run, RunOutcome, RunSummary, Ticket
 from teei.jobs.models.sweeps import BadRow, Sweep
 from teei.jobs.text import storable
 
@@ -80,7 +80,7 @@ def context(run_id: UUID) -> dict[str, Any] | None:
         "run": run,
         "ticket": ticket,
         "started_at": run.started_at or (ticket and ticket.started_at),
-        "job_key": Marker.of_cursor(run.cursor_id) if run.cursor_id else Marker.of_job(run.job),
+        "job_key": RunSummary.of_cursor(run.cursor_id) if run.cursor_id else RunSummary.of_job(run.job),
         "can_retry": _can_retry(run),
         "legs": legs,
         "earlier": earlier,
@@ -99,7 +99,7 @@ def context(run_id: UUID) -> dict[str, Any] | None:
 
 
 def _can_retry(run: Any) -> bool:
-    return not run.skip and run.state in (*BAD, Outcome.DEGRADED, Outcome.CANCELLED, "retrying")
+    return not run.skip and run.state in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED, "retrying")
 
 
 def _lay_out(legs: list[Leg]) -> dict[str, Any] | None:

@@ -8,7 +8,7 @@ from teei.health.causes import Cause, Severity, State
 from teei.health.facts import TREND, Subject
 from teei.health.judging.findings import Finding
 from teei.health.wording import count, when
-from teei.jobs.models import Ended, Outcome
+from teei.jobs.models import AttemptOutcome, RunOutcome
 
 #: Failed runs in a row that are critical, unless the job sets `critical_after`.
 CRITICAL_AFTER = 3
@@ -24,7 +24,7 @@ def troubles(subject: Subject, now: datetime) -> Iterator[Finding]:
     if failed := _failed(subject):
         yield failed
     if retry := subject.retry:
-        cause = Cause.UNDISPATCHED if retry.outcome == Ended.UNDISPATCHED else Cause.RETRYING
+        cause = Cause.UNDISPATCHED if retry.outcome == AttemptOutcome.UNDISPATCHED else Cause.RETRYING
         clause = (
             f"it is retrying {count(subject.work.retrying, 'run')}, after {count(retry.strikes, 'attempt')} that "
             f"{'could not be dispatched' if cause == Cause.UNDISPATCHED else 'failed'} since {when(retry.since)}: "
@@ -32,7 +32,7 @@ def troubles(subject: Subject, now: datetime) -> Iterator[Finding]:
         )
         recent = retry.since > now - timedelta(seconds=subject.policy.grace)
         yield Finding(State.FAILING, Severity.WARNING, cause, clause, quiet=recent)
-    if marker.last_outcome == Outcome.DEGRADED:
+    if marker.last_outcome == RunOutcome.DEGRADED:
         clause = (
             f"it has been degraded since {when(marker.degraded_since)}: {'; '.join(marker.last_reason.splitlines())}"
         )
@@ -47,8 +47,8 @@ def _failed(subject: Subject) -> Finding | None:
     """A later slot makes up for a failed one. An enqueued run is work of its own, and must be dealt with."""
     marker, failed = subject.marker, subject.unsettled - subject.uncertain
     repeats = subject.periodic and not subject.spent
-    if marker.last_outcome in (Outcome.FAILED, Outcome.UNDISPATCHED) and (repeats or failed):
-        undispatched = marker.last_outcome == Outcome.UNDISPATCHED
+    if marker.last_outcome in (RunOutcome.FAILED, RunOutcome.UNDISPATCHED) and (repeats or failed):
+        undispatched = marker.last_outcome == RunOutcome.UNDISPATCHED
         clause = (
             f"it {'could not be dispatched' if undispatched else 'has been failing'} since {when(marker.failing_since)}"
             f" ({count(marker.failures, 'run')}{' in a row' * (marker.failures > 1)}): {marker.last_reason}"
@@ -74,7 +74,7 @@ def all_well(subject: Subject) -> Finding:
         return Finding(State.UNKNOWN, Severity.OK, Cause.NEVER_RAN, _not_yet(subject))
     if work.running:
         clause = f"it has been running since {when(work.started_at)}"
-    elif marker.last_outcome == Outcome.SUCCEEDED:
+    elif marker.last_outcome == RunOutcome.SUCCEEDED:
         clause = f"its last run succeeded at {when(marker.last_success)}"
     elif marker.last_outcome:
         clause = f"its last run ({marker.last_outcome}) needs no more attention"

@@ -10,8 +10,9 @@ from celery import current_app
 from teei.health.facts import Lane, Queue, Snapshot, Subject
 from teei.health.snapshot import queries
 from teei.health.snapshot.subjects import Row, Subjects, earliest
-from teei.jobs import conf, db, registry
+from teei.jobs import conf, db
 from teei.jobs.models import Lease, Node
+from teei.jobs.policies import registry
 
 MOST_DEPARTED = 100
 

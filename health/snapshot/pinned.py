@@ -1,7 +1,7 @@
 """This process's pinned table. Reading a thousand entries takes longer than all the queries, so it is kept."""
 
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.owner import entries
+from teei.jobs.schedule import entries
 
 _last: tuple[dict[str, object], entries.Table] | None = None
 

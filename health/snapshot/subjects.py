@@ -13,12 +13,13 @@ from celery import current_app
 
 from teei.health.facts import Dropped, Marks, Retry, Subject, Work
 from teei.health.snapshot import pinned, queries
-from teei.jobs import db, registry
-from teei.jobs.ledger.opening import queue_of
-from teei.jobs.models import Cursor, Marker, Pause
+from teei.jobs import db
+from teei.jobs.ledger.open import queue_of
+from teei.jobs.models import Cursor, Pause, RunSummary
 from teei.jobs.models.base import NO_ARGUMENTS
-from teei.jobs.owner import cursors, rows, slots
-from teei.jobs.policy import Policy
+from teei.jobs.policies import registry
+from teei.jobs.policies.policy import Policy
+from teei.jobs.schedule import cursors, rows, slots
 
 Row = dict[str, Any]
 
@@ -54,7 +55,7 @@ class Subjects:
         cursor_id, entry, policy = row["cursor_id"], row["entry"] or row["name"], self._policy(row["job"])
         is_pinned = bool(row["entry"]) and not row["retired"]
         subject = self._subject(
-            Marker.of_cursor(cursor_id) if cursor_id else f"row:{row['row_id']}",
+            RunSummary.of_cursor(cursor_id) if cursor_id else f"row:{row['row_id']}",
             row["name"],
             policy,
             row["queue"],
@@ -119,7 +120,7 @@ class Subjects:
         used = {key[4:] for key in (*self._enqueued, *self._tickets, *self._unsettled) if key.startswith("job:")}
         known = registry.jobs().keys()
         for job in sorted(used | (known - scheduled)):
-            key = Marker.of_job(job)
+            key = RunSummary.of_job(job)
             markers = [Marks._make(MARKS(row)) for row in self._enqueued.get(key, ())]
             marker = max(
                 markers, key=lambda marks: marks.last_run.timestamp() if marks.last_run else 0, default=Marks()
@@ -169,7 +170,7 @@ class Subjects:
         grouped = defaultdict(list)
         for row in found:
             cursor_id = row.get("cursor_id")
-            key = Marker.of_cursor(cursor_id) if cursor_id else Marker.of_job(self._policy(row["job"]).name)
+            key = RunSummary.of_cursor(cursor_id) if cursor_id else RunSummary.of_job(self._policy(row["job"]).name)
             grouped[key].append(row)
         return dict(grouped)
 

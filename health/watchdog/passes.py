@@ -10,11 +10,11 @@ from teei.health.causes import Cause
 from teei.health.checkup import LONGEST_LOOK, UNREADABLE, blinded_by, no_answer
 from teei.health.verdicts import Assessment, Problem, assess
 from teei.health.watchdog import channels, peers, sending, tracking
+from teei.health.watchdog.background import Background, in_thread
 from teei.health.watchdog.blackout import Blackout
 from teei.health.watchdog.channels import Channel
-from teei.health.watchdog.errands import Errands, in_thread
 from teei.jobs import conf as jobs_conf
-from teei.jobs.outage import Outage
+from teei.jobs.db.outage import Outage
 from teei.jobs.outbox import fetch
 
 logger = logging.getLogger("health")
@@ -26,7 +26,7 @@ PING_EVERY = 30
 class Watchdog:
     def __init__(self, patience: timedelta) -> None:
         self._patience = patience
-        self._errands, self._blackout = Errands(), Blackout()
+        self._background, self._blackout = Background(), Blackout()
         self._ping_outage, self._outage = Outage("reach HEALTH_PING_URL"), Outage("judge health")
         self._ping_at = 0.0
 
@@ -46,13 +46,13 @@ class Watchdog:
         else:
             self._outage.ended()
             if _is_scheduling(assessment) and conf.ping_url() and time.monotonic() >= self._ping_at:
-                self._errands.start("ping", self._ping)
+                self._background.start("ping", self._ping)
         for channel in channels.configured():
             if channel.id in busy or self._blackout.has_work(channel):
-                self._errands.start(channel.id, partial(self._send, channel))
+                self._background.start(channel.id, partial(self._send, channel))
 
     def finish(self, timeout: float = LONGEST_SENDING) -> None:
-        self._errands.wait(timeout)
+        self._background.wait(timeout)
 
     def _look(self, ill_peers: list[Problem]) -> tuple[Assessment, set[str]]:
         assessment = assess(snapshot.take())

@@ -13,7 +13,7 @@ from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import db
 from teei.jobs.admin import edits
-from teei.jobs.plan.standing import Standing, standings
+from teei.jobs.reports.plan.standing import Standing, standings
 
 SOURCES = {"pinned": "Pinned", "overridden": "Overridden", "retired": "Left the code", "row": "Not pinned"}
 

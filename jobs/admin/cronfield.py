@@ -10,7 +10,7 @@ from django.utils import timezone
 from django_celery_beat.models import CrontabSchedule
 
 from teei.jobs import db
-from teei.jobs.owner import rows
+from teei.jobs.schedule import rows
 from teei.jobs.timetable import BadSchedule
 from teei.jobs.timetable.cron import Cron
 from teei.jobs.timetable.cronline import DAY_NAMES, FIELDS, LONGEST_LINE, CronLine, tidy

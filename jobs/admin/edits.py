@@ -10,9 +10,9 @@ from django_celery_beat.models import PeriodicTasks
 
 from teei.jobs import db, operations
 from teei.jobs.models import Action
-from teei.jobs.owner import cursors, rows
-from teei.jobs.plan.standing import Standing
-from teei.jobs.plan.wording import describe
+from teei.jobs.reports.plan.standing import Standing
+from teei.jobs.reports.plan.wording import describe
+from teei.jobs.schedule import cursors, rows
 
 
 @dataclass(frozen=True)

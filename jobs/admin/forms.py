@@ -10,7 +10,7 @@ from django_celery_beat.models import CrontabSchedule, PeriodicTask
 from teei.jobs import conf
 from teei.jobs.admin import cronfield
 from teei.jobs.admin.cronfield import CronField, Previewable
-from teei.jobs.owner import reading, rows
+from teei.jobs.schedule import reading, rows
 
 OTHER_KINDS = ("interval", "solar", "clocked")
 

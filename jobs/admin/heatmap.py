@@ -10,8 +10,8 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from teei.jobs import db
-from teei.jobs.plan.load import MINUTE, Load
-from teei.jobs.plan.standing import standings
+from teei.jobs.reports.plan.load import MINUTE, Load
+from teei.jobs.reports.plan.standing import standings
 
 CELL, SHADES, LISTED = 5, 4, 20
 

@@ -12,12 +12,13 @@ from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, re_path, reverse
 
-from teei.jobs import db, registry
+from teei.jobs import db
 from teei.jobs.admin import heatmap
 from teei.jobs.admin.operating import MOST_TARGETS, OPERATIONS, Target, label
 from teei.jobs.errors import Refused
 from teei.jobs.models import Pause
-from teei.jobs.plan.standing import standings
+from teei.jobs.policies import registry
+from teei.jobs.reports.plan.standing import standings
 
 URL = "django_celery_beat_periodictask"
 

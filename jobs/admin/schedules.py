@@ -15,7 +15,7 @@ from django_celery_beat.models import CrontabSchedule
 from teei.jobs import conf
 from teei.jobs.admin import cronfield, edits
 from teei.jobs.admin.forms import CrontabForm
-from teei.jobs.owner import rows
+from teei.jobs.schedule import rows
 from teei.jobs.timetable import BadSchedule, parse
 from teei.jobs.timetable.zones import zone_names
 

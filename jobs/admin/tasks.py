@@ -14,7 +14,7 @@ from teei.jobs.admin.operating import MOST_TARGETS, RunNow
 from teei.jobs.admin.pages import Pages
 from teei.jobs.admin.schedules import CronPreview, loadable
 from teei.jobs.models import Action, Cursor
-from teei.jobs.plan.standing import standings
+from teei.jobs.reports.plan.standing import standings
 
 Tasks = QuerySet[PeriodicTask]
 #: They are no columns, so a page that is read-only has nothing to show for them.

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs.errors import Refused
-from teei.jobs.owner.rows import periodic_tasks
+from teei.jobs.schedule.rows import periodic_tasks
 from teei.jobs.text import suggest
 
 

@@ -10,11 +10,12 @@ from typing import Any
 from django.core.management.base import BaseCommand
 from django.core.serializers.json import DjangoJSONEncoder
 
-from teei.jobs import db, registry
+from teei.jobs import db
 from teei.jobs.cli import common
 from teei.jobs.errors import Refused
-from teei.jobs.models import Alias, Cursor, Marker, Origin, Pause, Run
-from teei.jobs.owner import cursors, rows
+from teei.jobs.models import Alias, Cursor, Origin, Pause, Run, RunSummary
+from teei.jobs.policies import registry
+from teei.jobs.schedule import cursors, rows
 from teei.jobs.text import suggest
 
 
@@ -59,11 +60,11 @@ def _outcome(run: dict[str, Any]) -> str:
 
 def _tasks() -> list[dict[str, Any]]:
     now = db.now()
-    markers, pauses = Marker.objects.in_bulk(), list(Pause.reaching_past(now))
+    markers, pauses = RunSummary.objects.in_bulk(), list(Pause.reaching_past(now))
     known = {cursor.periodic_task_id: cursor for cursor in Cursor.objects.exclude(periodic_task=None)}
 
     def describe(name: str, job: str, subject: str, cursor: Cursor | None = None) -> dict[str, Any]:
-        marker, table = markers.get(subject) or Marker(), cursor and cursor.timetable
+        marker, table = markers.get(subject) or RunSummary(), cursor and cursor.timetable
         paused = any(pause.covers(cursor.pk if cursor else None, registry.policy(job).group) for pause in pauses)
         return {
             "name": name,
@@ -79,10 +80,10 @@ def _tasks() -> list[dict[str, Any]]:
     for row in rows.read():
         cursor = known.get(row.id) or Cursor(position=now, since=now)
         cursors.read(cursor, row, now)
-        found.append(describe(cursor.name, cursor.job, Marker.of_cursor(cursor.pk), cursor))
+        found.append(describe(cursor.name, cursor.job, RunSummary.of_cursor(cursor.pk), cursor))
     unscheduled = registry.jobs().keys() - {registry.policy(task["job"]).name for task in found}
     return sorted(found, key=lambda task: task["name"]) + [
-        describe(n, n, Marker.of_job(n)) for n in sorted(unscheduled)
+        describe(n, n, RunSummary.of_job(n)) for n in sorted(unscheduled)
     ]
 
 

@@ -17,7 +17,7 @@ from teei.jobs import db
 from teei.jobs.cli import common
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.errors import Refused
-from teei.jobs.plan.report import report
+from teei.jobs.reports.plan.report import report
 
 COLLISIONS_SHOWN = 10
 

@@ -11,17 +11,18 @@ from typing import Any
 from celery import current_app
 from django.core.management.base import BaseCommand, CommandError
 
-from teei.jobs import db, operations, registry
+from teei.jobs import db, operations
+from teei.jobs.api.enqueuing import draft_of
 from teei.jobs.cli import common
 from teei.jobs.compat import framework
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.enqueuing import draft_of
+from teei.jobs.effects.sweeps import progress_bar
 from teei.jobs.errors import Refused
-from teei.jobs.ledger.opening import Draft, open_runs
+from teei.jobs.ledger.open import Draft, open_runs
 from teei.jobs.models import Origin, Run
 from teei.jobs.models.sweeps import Sweep
-from teei.jobs.owner import entries
-from teei.jobs.sweeps import bar
+from teei.jobs.policies import registry
+from teei.jobs.schedule import entries
 from teei.jobs.text import suggest
 from teei.jobs.worker import inline
 
@@ -51,7 +52,7 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
         open_runs([draft])
         operations.log("run", policy.name, **common.signature(options), cursor_id=draft.cursor_id, run_id=draft.id)
     try:
-        with bar.shown_on(framework.stream_of(command.stderr)):
+        with progress_bar.shown_on(framework.stream_of(command.stderr)):
             inline.run(current_app.tasks[policy.name], draft.id, may_kill=True)
     except Exception as error:
         if Run.objects.filter(pk=draft.id, outcome=None, ticket__started_at=None).exists():

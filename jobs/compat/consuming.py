@@ -22,9 +22,9 @@ def lighten(app: Celery, is_replaceable: Callable[[Mapping[str, Any]], bool]) ->
 
         def start(self, consumer: Any) -> None:
             if RECEIPTS.applies:
-                from teei.jobs.compat import receipts
+                from teei.jobs.compat import redis_unacked
 
-                receipts.spare(consumer, is_replaceable)
+                redis_unacked.spare(consumer, is_replaceable)
             if TIMERS.applies:
                 from teei.jobs.compat import timers
 

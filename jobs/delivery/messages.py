@@ -10,7 +10,7 @@ from celery import current_app
 from kombu import Producer
 from kombu.utils.json import loads
 
-from teei.jobs.policy import Policy
+from teei.jobs.policies.policy import Policy
 
 RUN_HEADER = "teei_run"
 UNWATCHED_HEADER = "teei_unwatched"

@@ -35,6 +35,8 @@ class Node(Model):
     tasks = models.JSONField(default=list, help_text="The task names that a worker knows.")
     refused = models.JSONField(default=list, help_text="Those that are disarmed there, or another deployment's.")
     concurrency = models.IntegerField(default=0)
+    demand = models.JSONField(null=True, help_text="What it has lately taken from its queues; see admission.Demand.")
+    holds = models.JSONField(null=True, help_text="The runs whose messages it has fetched, and not finished with.")
 
     def __str__(self) -> str:
         return self.name

@@ -19,7 +19,7 @@ class Origin(models.TextChoices):
     BACKFILL = "backfill"
 
 
-class Outcome(models.TextChoices):
+class RunOutcome(models.TextChoices):
     SUCCEEDED = "succeeded"
     DEGRADED = "degraded"
     FAILED = "failed"
@@ -44,9 +44,10 @@ class Skip(models.TextChoices):
     BROKEN = "broken", "The periodic task's row was broken"
     RETIMED = "retimed", "The timing changed, and its period already had a slot"
     BACKLOG = "backlog", "The timing changed with too many slots still to catch up"
+    DECLINED = "declined", "The task's own apply_async chose not to send it"
 
 
-class Ended(models.TextChoices):
+class AttemptOutcome(models.TextChoices):
     """How an attempt ended."""
 
     SUCCEEDED = "succeeded"
@@ -79,9 +80,10 @@ class Run(Model):
     key = models.TextField(null=True, help_text="The enqueue key, shortened for display.")
     arguments = models.TextField(db_default=NO_ARGUMENTS, help_text="[args, kwargs], as JSON.")
     options = models.JSONField(null=True, help_text="Celery's options for its messages.")
+    context = models.TextField(null=True, help_text="What the project's hooks made of its message, once they have run.")
     created_at = models.DateTimeField()
 
-    outcome = models.TextField(choices=Outcome, null=True)
+    outcome = models.TextField(choices=RunOutcome, null=True)
     reason = models.TextField(db_default="")
     result_json = models.TextField(null=True)
     started_at = models.DateTimeField(null=True)
@@ -134,7 +136,7 @@ class Attempt(Model):
     started_at = models.DateTimeField()
     deadline = models.DateTimeField(null=True)
     ended_at = models.DateTimeField()
-    outcome = models.TextField(choices=Ended)
+    outcome = models.TextField(choices=AttemptOutcome)
     reason = models.TextField()
     traceback = models.TextField()
 

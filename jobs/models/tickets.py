@@ -8,7 +8,7 @@ from teei.jobs.models.runs import Origin, Run
 
 
 class Ticket(Model):
-    """A run that waits (`claimed_at` is null) or is running. Only `jobs.ledger` and `jobs.delivery` write it."""
+    """A live run, whose state `db/functions/state_v1.sql` defines. Only `ledger` and `delivery` write it."""
 
     run = models.OneToOneField(Run, primary_key=True, related_name="ticket", **LOOSE)
     job = models.TextField()
@@ -30,11 +30,19 @@ class Ticket(Model):
     sent_at = models.DateTimeField(null=True)
     sends = models.IntegerField(db_default=0, help_text="Messages sent since the last claim.")
     retries = models.IntegerField(db_default=0, help_text="How often a plain task has called self.retry().")
+    message_id = models.UUIDField(null=True, help_text="Celery's task id, where it is not the run's own.")
+    send_error = models.TextField(db_default="", help_text="Why its message cannot be made. It is tried again.")
+
+    # Its place in admission. PostgreSQL also derives `stream` from these; see the third migration.
+    urgent = models.BooleanField(db_default=False, help_text="It is sent at once, however long the backlog.")
+    parked = models.BooleanField(db_default=False, help_text="It was blocked, and admission overlooks it until woken.")
 
     # Across attempts.
     fence = models.IntegerField(db_default=0)
     attempt = models.IntegerField(db_default=1)
-    strikes = models.IntegerField(db_default=0, help_text="Failed or lost attempts in a row, with no progress.")
+    failures_in_a_row = models.IntegerField(
+        db_column="strikes", db_default=0, help_text="Failed or lost attempts in a row, with no progress."
+    )
     degraded = models.TextField(db_default="", help_text="Why it was degraded before it ran out of budget.")
     started_at = models.DateTimeField(null=True, help_text="The first claim. From then on it is under way.")
 

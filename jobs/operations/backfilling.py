@@ -5,13 +5,14 @@ from datetime import datetime
 
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs import db, registry
+from teei.jobs import db
 from teei.jobs.errors import Refused
-from teei.jobs.ledger.opening import Draft, open_runs
-from teei.jobs.models import Cursor, Origin, Outcome, Run
+from teei.jobs.ledger.open import Draft, open_runs
+from teei.jobs.models import Cursor, Origin, Run, RunOutcome
 from teei.jobs.operations.journal import log
 from teei.jobs.operations.tasks import as_it_is_now
-from teei.jobs.owner.slots import INSTANT
+from teei.jobs.policies import registry
+from teei.jobs.schedule.slots import INSTANT
 from teei.jobs.timetable import parse
 
 #: A backfill of more slots than this needs `force`; one of more than `LARGEST_BACKFILL` is refused.
@@ -66,6 +67,6 @@ def backfill(
 
 def _covered(cursor: Cursor, start: datetime, end: datetime) -> set[datetime]:
     runs = Run.objects.filter(cursor=cursor, slot__range=(start, end))
-    runs = runs.filter(outcome=None) | runs.filter(outcome__in=(Outcome.SUCCEEDED, Outcome.SENT))
+    runs = runs.filter(outcome=None) | runs.filter(outcome__in=(RunOutcome.SUCCEEDED, RunOutcome.SENT))
     # One query for each origin, as each has its own index.
     return {s for o in (Origin.SCHEDULE, Origin.BACKFILL) for s in runs.filter(origin=o).values_list("slot", flat=True)}

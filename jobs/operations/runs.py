@@ -9,16 +9,17 @@ from uuid import UUID
 from django.db import transaction
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs import conf, db, registry
-from teei.jobs.delivery.dispatch import ring
+from teei.jobs import conf, db
+from teei.jobs.delivery.sending import ring
 from teei.jobs.errors import Refused
-from teei.jobs.ledger import reaping
-from teei.jobs.ledger.ending import BAD, Ending, end
-from teei.jobs.ledger.hold import Hold
-from teei.jobs.ledger.opening import Draft, open_runs, placement
-from teei.jobs.models import Ended, Origin, Outcome, Run, Ticket
+from teei.jobs.ledger import reap as reaping
+from teei.jobs.ledger.claim import Claim
+from teei.jobs.ledger.finish import BAD, AttemptResult, end
+from teei.jobs.ledger.open import Draft, open_runs, placement
+from teei.jobs.models import AttemptOutcome, Origin, Run, RunOutcome, Ticket
 from teei.jobs.operations.journal import log
 from teei.jobs.operations.tasks import as_it_is_now
+from teei.jobs.policies import registry
 from teei.jobs.text import storable
 
 
@@ -53,7 +54,7 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
                 raise Refused("That run is running. Cancel it first, if it must start again.")
         elif run.skip:
             raise Refused("That slot was skipped, so there is no run to retry. Backfill it instead.")
-        elif run.outcome not in (*BAD, Outcome.DEGRADED, Outcome.CANCELLED):
+        elif run.outcome not in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED):
             raise Refused(f"That run's outcome is {run.outcome}. Only a run that ended badly can be retried.")
         else:
             Ticket.objects.create(
@@ -76,7 +77,10 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
 def cancel(run_id: UUID, *, who: str, why: str = "") -> None:
     """End a run now. A worker that is running it commits nothing more; what it has committed stays."""
     with _ticket_in_hand(run_id) as ticket:
-        end(Hold.of(ticket), Ending(Ended.CANCELLED, storable(f"Cancelled by {who}. {why}".strip(), 500)))
+        end(
+            Claim.of(ticket),
+            AttemptResult(AttemptOutcome.CANCELLED, storable(f"Cancelled by {who}. {why}".strip(), 500)),
+        )
         log("cancel", ticket.job, who, why, cursor_id=ticket.cursor_id, run_id=run_id)
 
 
@@ -86,10 +90,10 @@ def settle(run_id: UUID, *, who: str, why: str = "", succeeded: bool = False) ->
         run = _locked(run_id)
         if not run.unsettled:
             raise Refused(f"That run ({run.outcome or 'not ended'}) has nothing to settle.")
-        if succeeded and run.outcome != Outcome.UNCERTAIN:
+        if succeeded and run.outcome != RunOutcome.UNCERTAIN:
             raise Refused(f"That run's outcome is {run.outcome}. Only an uncertain run can be settled as succeeded.")
-        if run.outcome == Outcome.UNCERTAIN:
-            run.outcome = Outcome.SUCCEEDED if succeeded else Outcome.FAILED
+        if run.outcome == RunOutcome.UNCERTAIN:
+            run.outcome = RunOutcome.SUCCEEDED if succeeded else RunOutcome.FAILED
         Run.objects.filter(pk=run_id).update(outcome=run.outcome, unsettled=False)
         log("settle", run.job, who, why, cursor_id=run.cursor_id, run_id=run_id)
 
@@ -110,7 +114,7 @@ def _ticket_in_hand(run_id: UUID) -> Iterator[Ticket]:
                 return
             if not (ticket := Ticket.objects.filter(pk=run_id).first()):
                 raise Refused(f"That run has already ended: {_locked(run_id).outcome}.")
-        reaping.evict(Hold.of(ticket))
+        reaping.evict(Claim.of(ticket))
         time.sleep(0.1)
     raise Refused("That run is held by a transaction that this database role may not end. Grant it pg_signal_backend.")
 

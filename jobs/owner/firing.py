@@ -9,15 +9,17 @@ from datetime import datetime, timedelta
 from celery import current_app
 from django.db.models import Count
 
-from teei.jobs import conf, db, registry
-from teei.jobs.ledger import skipping, superseding
-from teei.jobs.ledger.opening import Draft, open_runs
-from teei.jobs.ledger.skipping import Gap
+from teei.jobs import conf, db
+from teei.jobs.db.isolation import together_or_alone
+from teei.jobs.ledger import skip as skipping
+from teei.jobs.ledger import supersede as superseding
+from teei.jobs.ledger.open import Draft, open_runs
+from teei.jobs.ledger.skip import Gap
 from teei.jobs.models import Cursor, Origin, Pause, Skip, Ticket
-from teei.jobs.owner import rows, slots
-from teei.jobs.owner.isolation import together_or_alone
-from teei.jobs.owner.slots import INSTANT, Decision, Window
-from teei.jobs.policy import Policy
+from teei.jobs.policies import registry
+from teei.jobs.policies.policy import Policy
+from teei.jobs.schedule import rows, slots
+from teei.jobs.schedule.slots import INSTANT, Decision, Window
 from teei.jobs.text import summary
 from teei.jobs.timetable import Timetable
 

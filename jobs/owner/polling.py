@@ -9,8 +9,9 @@ from django.db import connections
 
 from teei.jobs import timetable
 from teei.jobs.models import Cursor
-from teei.jobs.owner import firing, rows
-from teei.jobs.owner.entries import Table
+from teei.jobs.owner import firing
+from teei.jobs.schedule import rows
+from teei.jobs.schedule.entries import Table
 from teei.jobs.text import summary
 
 SHORTEST_WAIT, LONGEST_WAIT = 0.1, 60

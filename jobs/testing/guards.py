@@ -9,9 +9,9 @@ from uuid import uuid4
 
 from django.db.models import QuerySet
 
-from teei.jobs import claims, keys
-from teei.jobs.sweeps.rows import Rows
-from teei.jobs.worker.execution import current
+from teei.jobs.effects import keys, row_claims
+from teei.jobs.effects.sweeps.rows import Rows
+from teei.jobs.worker.attempt import current
 
 #: A loop that ends when an UPDATE matches nothing must still end.
 MOST_PRETENDED_MATCHES = 1000
@@ -36,12 +36,12 @@ def removed() -> Iterator[None]:
         return lock(queryset, *args, **kwargs) if _is_ours(queryset) else queryset.all()
 
     def own_table(rows: Rows) -> str:
-        execution = current.get()
-        return f"{execution and execution.hold.tag} {rows.meta.db_table}"
+        attempt = current.get()
+        return f"{attempt and attempt.claim.tag} {rows.meta.db_table}"
 
     with (
         mock.patch.object(keys, "digest", never_seen),
-        mock.patch.object(claims, "_scope", own_table),
+        mock.patch.object(row_claims, "_scope", own_table),
         mock.patch.object(QuerySet, "update", always_matches),
         mock.patch.object(QuerySet, "select_for_update", unlocked),
     ):

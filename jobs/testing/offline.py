@@ -8,7 +8,7 @@ from unittest import mock
 from celery import Celery, uuid
 from celery.canvas import Signature
 
-from teei.jobs.delivery import dispatch
+from teei.jobs.delivery import sending
 
 messages: list[Signature] = []
 
@@ -25,7 +25,7 @@ def offline(app: Celery) -> Iterator[None]:
     not_eager = {"task_always_eager": False, f"{app.namespace}_TASK_ALWAYS_EAGER": False}
     with (
         mock.patch.dict(app.conf.changes, not_eager),
-        mock.patch.object(dispatch, "offer", return_value=0),
+        mock.patch.object(sending, "offer", return_value=0),
         mock.patch.object(Celery, "send_task", _keep),
     ):
         yield

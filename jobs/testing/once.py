@@ -9,7 +9,7 @@ from typing import Any
 from celery import Task
 
 from teei.jobs import db
-from teei.jobs.models import Outcome, Run, Ticket
+from teei.jobs.models import Run, RunOutcome, Ticket
 from teei.jobs.testing import account, guards
 from teei.jobs.testing.account import Trial
 from teei.jobs.testing.offline import offline
@@ -99,7 +99,9 @@ class Bench:
         return Trial(scenario, self.expected, deepcopy(self.count()), remarks=self._remarks(scenario))
 
     def _remarks(self, scenario: Scenario) -> tuple[str, ...]:
-        degraded = Run.objects.filter(pk__in=scenario.cast, outcome=Outcome.DEGRADED).values_list("reason", flat=True)
+        degraded = Run.objects.filter(pk__in=scenario.cast, outcome=RunOutcome.DEGRADED).values_list(
+            "reason", flat=True
+        )
         remarks = [f"A run ended degraded: {reason}" for reason in degraded[:1]]
         if not self.follow and Ticket.objects.filter(run__parent__in=scenario.cast).exists():
             remarks.append("What it enqueued has not run. If `count` looks at the effects of that, pass follow=True.")

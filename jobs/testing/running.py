@@ -12,10 +12,12 @@ from celery import Task
 from django.utils import timezone
 from kombu.utils.json import loads
 
-from teei.jobs import context, db, registry
-from teei.jobs.enqueuing import draft_of
-from teei.jobs.ledger.opening import open_runs
+from teei.jobs import db
+from teei.jobs.api import run as context
+from teei.jobs.api.enqueuing import draft_of
+from teei.jobs.ledger.open import open_runs
 from teei.jobs.models import Origin, Run, Ticket
+from teei.jobs.policies import registry
 from teei.jobs.testing.offline import offline
 from teei.jobs.text import suggest
 from teei.jobs.worker import inline

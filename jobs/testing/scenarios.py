@@ -12,7 +12,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import Error
 
 from teei.jobs import operations
-from teei.jobs.sweeps import crew
+from teei.jobs.effects.sweeps import threads
 from teei.jobs.testing.running import Subject
 from teei.jobs.testing.stage import Crash, Stage
 from teei.jobs.text import summary
@@ -90,7 +90,7 @@ class Together(Scenario):
             finally:
                 self._ended.set()
 
-        crew.together(race, 2, threading.Event())
+        threads.together(race, 2, threading.Event())
         for run_id in failed:
             self.retry(run_id)
         self.subject.attempt(self.enter("run C"))

@@ -18,8 +18,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.utils.module_loading import import_string
 
-from teei.jobs import db, keys, prepared
-from teei.jobs.worker.execution import Execution
+from teei.jobs import db, prepared
+from teei.jobs.effects import keys
+from teei.jobs.worker.attempt import Attempt
 
 WRITE = re.compile(r'\b(INSERT INTO|(?<!FOR )(?<!KEY )(?<!DO )UPDATE|DELETE FROM|MERGE INTO)\s+"?(\w+)', re.IGNORECASE)
 READ = re.compile(r'\b(FROM)\s+"?(\w+)', re.IGNORECASE)
@@ -65,7 +66,7 @@ class Stage:
     @contextmanager
     def watching(self) -> Iterator[None]:
         taps: list[tuple[Any, str, Callable[..., Any]]] = [
-            (Execution, "perform", self._perform),
+            (Attempt, "perform", self._perform),
             (CursorWrapper, "execute", self._execute),
             (CursorWrapper, "executemany", self._execute),
             (BaseDatabaseWrapper, "commit", self._commit),
@@ -79,15 +80,15 @@ class Stage:
             stack.enter_context(mock.patch.object(prepared, "rows", db.rows))  # It would go past the cursor's tap.
             yield
 
-    def _perform(self, real: Any, execution: Execution, task: Any) -> Any:
-        if not (actor := self.cast.get(execution.hold.run_id)):
-            return real(execution, task)
+    def _perform(self, real: Any, attempt: Attempt, task: Any) -> Any:
+        if not (actor := self.cast.get(attempt.claim.run_id)):
+            return real(attempt, task)
         token = _actor.set(actor)
         try:
-            result = real(execution, task)
+            result = real(attempt, task)
             self.before_outcome(actor)
         except Crash:
-            execution.ending = None
+            attempt.ending = None
             raise
         finally:
             _actor.reset(token)

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from teei.jobs import db
-from teei.jobs.ledger import claiming
-from teei.jobs.ledger.hold import Hold
-from teei.jobs.outage import Outage
+from teei.jobs.db.outage import Outage
+from teei.jobs.ledger import claim as claiming
+from teei.jobs.ledger.claim import Claim
 
 RENEWALS_PER_LEASE = 4
 LOOK_EVERY = 0.1
@@ -19,7 +19,7 @@ RETRY_AFTER = 0.5
 
 @dataclass(eq=False)
 class Pulse:
-    hold: Hold
+    claim: Claim
     every: float
     due: float
 
@@ -36,10 +36,10 @@ class Heartbeat:
         self._outage = Outage("renew a lease")
 
     @contextmanager
-    def keeping(self, hold: Hold, lease: float) -> Iterator[None]:
+    def keeping(self, claim: Claim, lease: float) -> Iterator[None]:
         """A short attempt ends before its first renewal, and costs no query."""
         every = lease / RENEWALS_PER_LEASE
-        pulse = Pulse(hold, every, time.monotonic() + every)
+        pulse = Pulse(claim, every, time.monotonic() + every)
         with self._lock:
             self._pulses.add(pulse)
             if not self._beating:
@@ -66,7 +66,7 @@ class Heartbeat:
 
     def _renew(self, pulse: Pulse) -> None:
         try:
-            if not claiming.renew(pulse.hold):
+            if not claiming.renew(pulse.claim):
                 self._pulses.discard(pulse)
         except Exception as error:
             self._outage.failed(error, expected=isinstance(error, db.OUTAGE))

@@ -1,5 +1,5 @@
 from teei.jobs import db
-from teei.jobs.delivery.bell import bell
+from teei.jobs.delivery.broker import broker as our_broker
 from teei.jobs.models import Run
 from tests.club.models import Note
 from tests.club.tasks import keyed
@@ -55,7 +55,7 @@ def test_a_worker_with_a_run_in_hand_outlives_redis(cluster, broker, redis_serve
             until(lambda: worker.output.count("Connection to broker lost") >= crashes)  # noqa: B023
         redis_server.start()
         broker.connection_pool.disconnect()
-        bell.close()
+        our_broker.close()
         gate.open()
         assert outcomes([handle]) == ["succeeded"]
         assert attempts(handle) == [(1, "succeeded")]

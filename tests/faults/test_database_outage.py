@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from teei.jobs import db
 from teei.jobs.models import Run
-from teei.jobs.worker import execution
+from teei.jobs.worker import attempt as execution
 from tests.club.models import Note
 from tests.club.tasks import keyed
 from tests.faults import tasks
@@ -46,7 +46,7 @@ def test_after_twenty_seconds_without_postgresql_everything_resumes_with_a_few_l
 
 def test_an_outcome_that_cannot_be_stored_is_logged_and_its_lease_settles_it(worker, postgres, monkeypatch, caplog):
     handle = keyed.enqueue("a")
-    succeed = execution.Execution.success
+    succeed = execution.Attempt.success
 
     def succeed_as_the_database_goes(*args):
         postgres.stop()
@@ -54,7 +54,7 @@ def test_an_outcome_that_cannot_be_stored_is_logged_and_its_lease_settles_it(wor
 
     with monkeypatch.context() as patch:
         patch.setattr(execution, "STORE_AFTER", (0, 0, 0))
-        patch.setattr(execution.Execution, "success", succeed_as_the_database_goes)
+        patch.setattr(execution.Attempt, "success", succeed_as_the_database_goes)
         try:
             worker.deliver(worker.fetch())
         finally:

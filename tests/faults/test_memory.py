@@ -6,7 +6,7 @@ import pytest
 from billiard.einfo import ExceptionInfo
 from celery import current_app, signals
 
-from teei.jobs.worker import hooks
+from teei.jobs.worker.celery import hooks
 from tests.club.tasks import keyed
 from tests.faults.evidence import outcomes, ready
 from tests.support.waiting import until

@@ -3,12 +3,13 @@ from datetime import timedelta
 import pytest
 from celery import current_app
 
-from teei.jobs import db, fence
-from teei.jobs.ledger import reaping
+from teei.jobs import db
+from teei.jobs.db.outage import Outage
+from teei.jobs.effects import fence
+from teei.jobs.ledger import reap as reaping
 from teei.jobs.models import Attempt, Ticket
-from teei.jobs.outage import Outage
-from teei.jobs.owner import candidate
-from teei.jobs.owner.candidate import Candidate
+from teei.jobs.owner import election
+from teei.jobs.owner.election import Candidate
 from tests.club.tasks import keyed
 from tests.faults.evidence import left_open
 from tests.support.engine import LONG_AGO, claim
@@ -42,7 +43,7 @@ def test_a_database_that_hung_without_restarting_counts_as_having_been_away(work
     start = db.now() + timedelta(hours=1)
     for seconds in (0, unseen_for):
         clock = f"SELECT '{start}'::timestamptz + interval '{seconds} s' AS now, '{LONG_AGO}'::timestamptz AS up_since"
-        monkeypatch.setattr(candidate, "CLOCK", clock)
+        monkeypatch.setattr(election, "CLOCK", clock)
         now, reachable_since = beat._look()
     assert reachable_since == (now if is_outage else LONG_AGO)
 

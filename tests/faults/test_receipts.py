@@ -7,7 +7,7 @@ from contextlib import suppress
 import kombu
 import pytest
 
-from teei.jobs.compat.receipts import Receipts
+from teei.jobs.compat.redis_unacked import Receipts
 from teei.jobs.delivery.messages import is_replaceable
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain

@@ -5,11 +5,13 @@ from itertools import count
 import pytest
 from celery.signals import before_task_publish
 
-from teei.jobs import db, registry
-from teei.jobs.delivery import resend
-from teei.jobs.delivery.bell import BrokerDown, bell
-from teei.jobs.ledger.opening import Draft, open_runs
+from teei.jobs import db
+from teei.jobs.delivery import losses
+from teei.jobs.delivery.broker import BrokerDown
+from teei.jobs.delivery.broker import broker as our_broker
+from teei.jobs.ledger.open import Draft, open_runs
 from teei.jobs.models import Origin, Ticket
+from teei.jobs.policies import registry
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain
 
@@ -22,7 +24,7 @@ def thirty_queued(worker):
 
 def wait_and_resend(worker, seconds=10, **options):
     worker.age_messages(seconds)
-    return resend.resend(db.now(), **options)
+    return losses.resend(db.now(), **options)
 
 
 def test_only_a_resend_brings_back_what_the_broker_lost(thirty_queued, worker, broker):
@@ -37,7 +39,7 @@ def test_only_a_resend_brings_back_what_the_broker_lost(thirty_queued, worker, b
 def test_a_slow_queue_gets_no_copies_unless_its_length_is_ignored(thirty_queued, worker, monkeypatch, measured, copies):
     worker.register()
     if not measured:
-        monkeypatch.setattr(bell, "depth", lambda queue: 0)
+        monkeypatch.setattr(our_broker, "depth", lambda queue: 0)
     sent = 0
     for _ in range(10):
         sent += wait_and_resend(worker)
@@ -69,7 +71,7 @@ def test_a_loss_that_other_traffic_hides_is_made_good_a_few_at_a_time(thirty_que
 @pytest.mark.parametrize(("dies_after", "in_doubt"), [(0, 1), (2, 1), (6, 0)])
 def test_a_broker_that_dies_while_sending_leaves_at_most_one_run_in_doubt(worker, redis_server, dies_after, in_doubt):
     """A run in doubt stays marked as sent: its worker may not be ours, and would then run both messages."""
-    bell.check()
+    our_broker.check()
     open_runs([Draft(registry.policy(plain.name), Origin.MANUAL) for _ in range(5)])
     open_runs([Draft(registry.policy(keyed.name), Origin.ENQUEUE) for _ in range(3)])
     sent = count()

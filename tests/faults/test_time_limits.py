@@ -8,11 +8,14 @@ import psutil
 import pytest
 from django.db import DatabaseError
 
-from teei.jobs import db, fence, registry
+from teei.jobs import db
+from teei.jobs.effects import fence
 from teei.jobs.errors import Fenced
-from teei.jobs.ledger import claiming, ending
-from teei.jobs.models import Ended, Ticket
-from teei.jobs.worker.intake import HEAD_START
+from teei.jobs.ledger import claim as claiming
+from teei.jobs.ledger import finish as ending
+from teei.jobs.models import AttemptOutcome, Ticket
+from teei.jobs.policies import registry
+from teei.jobs.worker.celery.intake import HEAD_START
 from teei.stack import trees
 from tests.club.models import Note
 from tests.club.tasks import note
@@ -78,5 +81,5 @@ def test_past_the_deadline_an_attempt_can_neither_renew_nor_begin_nor_succeed(ho
     assert not claiming.renew(hold)
     with pytest.raises(Fenced), fence.transaction(hold):
         pass
-    assert not ending.end(hold, ending.Ending(Ended.SUCCEEDED))
-    assert ending.end(hold, ending.Ending(Ended.TIMED_OUT))
+    assert not ending.end(hold, ending.AttemptResult(AttemptOutcome.SUCCEEDED))
+    assert ending.end(hold, ending.AttemptResult(AttemptOutcome.TIMED_OUT))

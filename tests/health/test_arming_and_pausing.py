@@ -1,7 +1,7 @@
 import pytest
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs.models import Cursor, Marker, Node, Pause
+from teei.jobs.models import Cursor, Node, Pause, RunSummary
 from tests.club import tasks
 from tests.health.scene import HOURLY, entry, gist, instant
 
@@ -86,7 +86,7 @@ def test_a_broken_row_and_an_unreadable_entry_are_critical_and_the_rest_are_judg
 
 def test_a_stock_beat_is_reported_until_it_lets_a_slot_pass(scene):
     scene.start("10:30", hourly=entry(HOURLY)).run("11:00")
-    Marker.objects.update(last_stray=instant("11:00:01"), strays=1)
+    RunSummary.objects.update(last_stray=instant("11:00:01"), strays=1)
     assert [(p.cause, p.severity) for p in scene.assess("11:59").problems] == [("stock_beat", "warning")]
     assert scene.run("12:00").assess("12:02").problems == []
 

@@ -1,10 +1,10 @@
 from datetime import timedelta
 
 from teei.jobs import db, operations
-from teei.jobs.ledger import reaping
-from teei.jobs.ledger.claiming import claim
+from teei.jobs.ledger import reap as reaping
+from teei.jobs.ledger.claim import claim
 from teei.jobs.models import Run, Ticket
-from teei.jobs.registry import policy
+from teei.jobs.policies.registry import policy
 from tests.club.models import Member
 from tests.health import tasks
 from tests.health.scene import HOURLY, entry, gist

@@ -4,7 +4,7 @@ import threading
 
 from teei.health.models import Alert, Incident, Watch
 from teei.jobs import db
-from teei.jobs.models import Marker
+from teei.jobs.models import RunSummary
 from tests.club import tasks
 from tests.health.scene import entry
 from tests.health.watching import heard, posted
@@ -21,7 +21,7 @@ def test_stopping_beat_the_workers_or_redis_is_one_alert_that_names_it_and_one_r
         HEALTH_ALERT_WEBHOOKS=[web.url],
     )
     beat, worker = cluster.beat(wait=False), cluster.worker(concurrency=1)
-    until(lambda: Marker.objects.exclude(last_success=None).count() == 2)
+    until(lambda: RunSummary.objects.exclude(last_success=None).count() == 2)
     for _ in range(2):
         cluster.manage("watchdog", *QUICK)
     until(Watch.last_pass_here)
@@ -34,7 +34,9 @@ def test_stopping_beat_the_workers_or_redis_is_one_alert_that_names_it_and_one_r
         until(lambda: len(web.received) > 1)
         recovered = db.now()
         until(
-            lambda: Marker.objects.filter(last_slot__gt=recovered).count() == 2 and Watch.last_pass_here() > recovered
+            lambda: (
+                RunSummary.objects.filter(last_slot__gt=recovered).count() == 2 and Watch.last_pass_here() > recovered
+            )
         )
         return heard(web), posted(web)[0]["reason"]
 

@@ -11,7 +11,7 @@ from teei.health import monitors
 from teei.jobs import operations, timetable
 from teei.jobs.compat import sentry
 from teei.jobs.models import Run
-from teei.jobs.policy import Policy
+from teei.jobs.policies.policy import Policy
 from tests.club import tasks as club
 from tests.club.models import Note
 from tests.health import tasks

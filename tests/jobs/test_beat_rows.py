@@ -13,7 +13,7 @@ from django_celery_beat.models import ClockedSchedule, CrontabSchedule, Interval
 
 from teei.jobs import db
 from teei.jobs.models import Cursor, Run
-from teei.jobs.owner import entries
+from teei.jobs.schedule import entries
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, at, entry, ledger

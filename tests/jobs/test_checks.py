@@ -12,7 +12,8 @@ from celery._state import _on_app_finalizers
 from celery.beat import BeatLazyFunc
 from celery.schedules import crontab
 
-from teei.jobs import checks, job, registry
+from teei.jobs import checks, job
+from teei.jobs.policies import registry
 from tests.club import tasks
 from tests.support.engine import entry
 

@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 
 from teei.jobs import db, operations
 from teei.jobs.management.commands.jobs import ACTIONS
-from teei.jobs.models import Action, Marker, Pause, Run, Ticket
+from teei.jobs.models import Action, Pause, Run, RunSummary, Ticket
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, at, claim, entry, ledger
@@ -55,7 +55,7 @@ def test_list_shows_the_runs_of_one_and_keeps_their_text_inert(beat):
 def test_run_uses_the_rows_arguments_and_proves_nothing(beat, typed):
     assert "succeeded" in jobs("run", typed, "--why", "a test")
     assert Note.objects.get().text.startswith("hourly")
-    assert (Run.objects.get().origin, Marker.objects.count(), Action.objects.get().why) == ("manual", 0, "a test")
+    assert (Run.objects.get().origin, RunSummary.objects.count(), Action.objects.get().why) == ("manual", 0, "a test")
 
 
 def test_run_takes_a_job_by_its_short_name_with_arguments():
@@ -169,7 +169,7 @@ def test_backfill_runs_in_order_what_has_not_succeeded(worker, beat):
     assert "Queued 0" in jobs(*day)
     worker.drain()
     assert Note.texts() == [f"hourly 2026-03-02T0{hour}:00:00+00:00" for hour in (1, 2, 4)]
-    assert Marker.objects.get().last_success_slot == at("2026-03-02 05:00")
+    assert RunSummary.objects.get().last_success_slot == at("2026-03-02 05:00")
 
 
 def test_backfill_warns_that_a_plain_task_cannot_see_its_slot():

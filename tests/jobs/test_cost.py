@@ -9,12 +9,13 @@ from django.db import connection
 from django_celery_beat.models import IntervalSchedule, PeriodicTask
 from redis import Connection
 
-from teei.jobs import db, job, registry
-from teei.jobs.ledger.opening import Draft, open_runs
+from teei.jobs import db, job
+from teei.jobs.ledger.open import Draft, open_runs
 from teei.jobs.models import Origin
-from teei.jobs.owner import cursors
-from teei.jobs.worker import hooks
-from teei.jobs.worker.intake import Intake
+from teei.jobs.policies import registry
+from teei.jobs.schedule import cursors
+from teei.jobs.worker.celery import hooks
+from teei.jobs.worker.celery.intake import Intake
 from tests.club import tasks
 from tests.club.models import Member, Note
 from tests.support.engine import SimulatedBeat

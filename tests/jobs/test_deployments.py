@@ -9,8 +9,8 @@ from django.db import connections
 
 from teei.jobs import conf, job, operations
 from teei.jobs.errors import Refused
-from teei.jobs.models import Lease, Marker, Run, Ticket
-from teei.jobs.owner.candidate import Candidate
+from teei.jobs.models import Lease, Run, RunSummary, Ticket
+from teei.jobs.owner.election import Candidate
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, at, entry, ledger
@@ -94,7 +94,7 @@ def test_a_run_that_nobody_there_takes_is_a_failure_to_dispatch(worker):
     ]
 
     beat.owner.make_pass(ticket.answer_by + timedelta(seconds=1), ticket.slot)
-    marker = Marker.objects.get()
+    marker = RunSummary.objects.get()
     assert marker.last_undispatched
     assert (marker.last_run, marker.last_degraded, Note.texts()) == (None, None, [])
 

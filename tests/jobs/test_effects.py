@@ -8,7 +8,8 @@ import pytest
 from celery.schedules import crontab
 from django.db import connection
 
-from teei.jobs import fence, job, keys, operations
+from teei.jobs import job, operations
+from teei.jobs.effects import fence, keys
 from teei.jobs.errors import AttemptLost
 from teei.jobs.models import Key, Run
 from tests.club import tasks

@@ -2,7 +2,7 @@ import pytest
 from django.db import IntegrityError, transaction
 
 from teei.jobs import job
-from teei.jobs.ledger import claiming
+from teei.jobs.ledger import claim as claiming
 from teei.jobs.models import Run, Ticket
 from tests.club.models import Note
 from tests.support.engine import claim, drop_index, succeed

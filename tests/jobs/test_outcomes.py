@@ -7,8 +7,8 @@ from django.utils import timezone, translation
 
 from teei.jobs import GiveUp, NotDispatched, RetryLater, db, job, operations
 from teei.jobs.errors import Refused
-from teei.jobs.ledger import claiming
-from teei.jobs.models import Attempt, Marker, Run, Ticket
+from teei.jobs.ledger import claim as claiming
+from teei.jobs.models import Attempt, Run, RunSummary, Ticket
 from teei.jobs.text import storable
 from tests.club import tasks
 from tests.club.models import Note
@@ -65,7 +65,7 @@ def test_a_failure_backs_off_with_doubling_until_attempts_run_out(worker):
     assert (run.outcome, run.last_attempt, run.unsettled, bool(run.completed_at)) == ("failed", 4, True, True)
     assert run.reason == "ValueError: no\\0good"
     assert "in raises" in run.attempts.last().traceback
-    assert Marker.objects.get().failures == 1
+    assert RunSummary.objects.get().failures == 1
 
 
 def test_giving_up_is_final(worker):
@@ -84,7 +84,7 @@ def test_a_failure_to_dispatch_is_not_a_completion(worker):
     handle = raises.enqueue("undispatched")
     while worker.drain():
         skip_backoff()
-    marker = Marker.objects.get()
+    marker = RunSummary.objects.get()
     assert (handle.outcome, marker.last_completed, marker.last_degraded) == ("undispatched", None, None)
     assert marker.last_undispatched
 
@@ -93,7 +93,7 @@ def test_a_degraded_run_completes_but_is_no_success(worker):
     handle = degrades.enqueue()
     assert worker.drain() == ["SUCCESS"]
     assert (handle.outcome, handle.result, Run.objects.get().reason) == ("degraded", {"rows": 2}, "two rows were bad")
-    marker = Marker.objects.get()
+    marker = RunSummary.objects.get()
     assert marker.last_completed == marker.last_degraded is not None
     assert marker.last_success is None
 

@@ -8,7 +8,7 @@ from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
 from teei.jobs import operations
 from teei.jobs.models import Cursor, Node, Run
-from teei.jobs.owner import pins
+from teei.jobs.schedule import pins
 from tests.support.engine import SimulatedBeat, at, entry, ledger
 
 pytestmark = pytest.mark.django_db

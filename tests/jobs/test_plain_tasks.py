@@ -8,8 +8,8 @@ from celery.schedules import crontab
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import db
-from teei.jobs.delivery import resend
-from teei.jobs.models import Attempt, Marker, Run, Ticket
+from teei.jobs.delivery import losses
+from teei.jobs.models import Attempt, Run, RunSummary, Ticket
 from tests.club import tasks
 from tests.club.models import Note
 from tests.support.engine import SimulatedBeat, claim, ledger
@@ -73,7 +73,7 @@ def test_it_is_recorded_and_a_duplicate_message_does_not_run_it_again(worker):
     message = worker.fetch()
     assert [worker.deliver(message), worker.deliver(message)] == ["SUCCESS", "IGNORED"]
     assert (outcomes(), Note.texts(), Run.objects.get().duplicates) == (["succeeded"], ["plain"], 1)
-    assert Marker.objects.get().last_success
+    assert RunSummary.objects.get().last_success
 
 
 def test_outside_the_schedule_it_is_left_alone(worker):
@@ -103,7 +103,7 @@ def test_a_retry_message_that_is_lost_is_sent_again_as_it_was(worker, broker):
     broker.flushall()
     worker.register()
     worker.age_messages(seconds=10)
-    resend.resend(db.now())
+    losses.resend(db.now())
     worker.drain()
     assert (outcomes(), Note.texts()) == (["succeeded"], ["first", "again"])
 
@@ -151,7 +151,7 @@ def messages_after_losing_them_all(worker, broker):
     broker.flushall()
     worker.register()
     worker.age_messages(seconds=100)
-    resend.resend(db.now(), stuck_too=True)
+    losses.resend(db.now(), stuck_too=True)
     return sent, broker.llen("celery")
 
 
@@ -188,5 +188,5 @@ def test_a_stock_tick_runs_only_when_there_is_no_owner(worker, task, by_name, ow
         beat.vanish()
     stock_tick(task, by_name)
     worker.drain()
-    strays = sum(Marker.objects.values_list("strays", flat=True))
+    strays = sum(RunSummary.objects.values_list("strays", flat=True))
     assert (Note.objects.count(), strays) == ((1, 1) if owner_alive else (2, 0))

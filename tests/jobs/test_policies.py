@@ -9,8 +9,9 @@ from celery.schedules import crontab
 
 from teei.jobs import db, job, operations
 from teei.jobs.models import Cursor, Run, Skip, Ticket
-from teei.jobs.owner import firing, slots
-from teei.jobs.owner.rows import periodic_tasks
+from teei.jobs.owner import firing
+from teei.jobs.schedule import slots
+from teei.jobs.schedule.rows import periodic_tasks
 from teei.jobs.timetable import parse
 from tests.club import tasks
 from tests.club.models import Note

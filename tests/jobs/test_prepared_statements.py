@@ -5,8 +5,8 @@ import pytest
 from django.db import OperationalError, connection
 
 from teei.jobs import db, job, prepared
-from teei.jobs.worker import hooks
-from teei.jobs.worker.intake import Intake
+from teei.jobs.worker.celery import hooks
+from teei.jobs.worker.celery.intake import Intake
 from tests.club import tasks
 from tests.club.models import Note
 

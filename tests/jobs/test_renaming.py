@@ -2,10 +2,11 @@
 
 from celery import current_app
 
-from teei.jobs import job, registry
-from teei.jobs.ledger.opening import Draft, open_keyed
-from teei.jobs.models import Alias, Key, Marker, Origin, Run
-from teei.jobs.policy import Policy
+from teei.jobs import job
+from teei.jobs.ledger.open import Draft, open_keyed
+from teei.jobs.models import Alias, Key, Origin, Run, RunSummary
+from teei.jobs.policies import registry
+from teei.jobs.policies.policy import Policy
 from tests.club import tasks
 from tests.club.models import Note
 
@@ -59,5 +60,5 @@ def test_a_message_queued_under_the_old_name_runs_and_its_history_follows(worker
     message = worker.fetch()
     assert (message["headers"]["task"], worker.deliver(message)) == ("club.hello", "SUCCESS")
     assert Run.objects.get(job__in=Alias.family("club.greet")).pk == run_id
-    assert Marker.objects.get().subject == Marker.of_job("club.greet")
+    assert RunSummary.objects.get().subject == RunSummary.of_job("club.greet")
     assert "club.hello" in current_app.tasks.keys() - registry.jobs().keys()

@@ -10,7 +10,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from teei.jobs import db, operations, retention
-from teei.jobs.models import Action, Alias, Attempt, Cursor, Key, Marker, Node, Pause, PinnedTable, Run, runs
+from teei.jobs.models import Action, Alias, Attempt, Cursor, Key, Node, Pause, PinnedTable, Run, RunSummary, runs
 from teei.jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
 from teei.jobs.testing import enqueued, run_job
 from tests.club import tasks
@@ -65,11 +65,11 @@ def test_a_run_goes_with_all_that_hangs_on_it_and_its_keys_and_marker_stay(worke
         worker.drain()
     Step.objects.create(sweep=Sweep.objects.get(), fence=1, number=0, rows="[]", done=0, already_done=0)
     age(40)
-    marker = Marker.objects.values().get()
+    marker = RunSummary.objects.values().get()
 
     assert prune() == {"run": 2, "badrow": 1, "rowclaim": 1}
     assert [model.objects.count() for model in (Run, Attempt, Sweep, Step, BadRow, RowClaim)] == [1, 1, 0, 0, 0, 0]
-    assert Marker.objects.values().get() == marker
+    assert RunSummary.objects.values().get() == marker
     assert not tasks.keyed.using(key="order").enqueue("fact").created
     assert tasks.keyed("fact") is False
 

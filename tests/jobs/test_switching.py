@@ -6,7 +6,7 @@ from celery import Celery
 from celery.schedules import crontab
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs.models import Marker, Run
+from teei.jobs.models import Run, RunSummary
 from tests.club.models import Note
 from tests.support.engine import entry
 from tests.support.waiting import until
@@ -60,7 +60,7 @@ def test_a_stock_beat_left_running_doubles_nothing_and_is_recorded(cluster):
     ours = cluster.beat()
     until(ticks().exists)
     stock = cluster.beat("-S", STOCK, wait=False)
-    stock.wait_for(Marker.objects.filter(strays__gte=3).exists)
+    stock.wait_for(RunSummary.objects.filter(strays__gte=3).exists)
     stock.stop()
     ours.stop()
     until(lambda: ticks().count() == Run.objects.filter(outcome="succeeded").count())

@@ -11,16 +11,18 @@ from django.db.models import F
 from django.test import override_settings
 from kombu.utils.json import loads
 
-from teei.jobs import db, registry
-from teei.jobs.delivery import dispatch
-from teei.jobs.delivery.bell import bell
-from teei.jobs.ledger import claiming, ending
-from teei.jobs.models import Ended, Lease, Node, Run, Ticket
-from teei.jobs.owner import entries, rows
+from teei.jobs import db
+from teei.jobs.delivery import sending
+from teei.jobs.delivery.broker import broker as our_broker
+from teei.jobs.ledger import claim as claiming
+from teei.jobs.ledger import finish as ending
+from teei.jobs.ledger.nodes import Presence
+from teei.jobs.models import AttemptOutcome, Lease, Node, Run, Ticket
 from teei.jobs.owner.lease import OwnerLease
-from teei.jobs.owner.owner import Owner
-from teei.jobs.presence import Presence
-from teei.jobs.worker import hooks
+from teei.jobs.owner.loop import Owner
+from teei.jobs.policies import registry
+from teei.jobs.schedule import entries, rows
+from teei.jobs.worker.celery import hooks
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -48,7 +50,7 @@ def claim(run_id, task):
 
 
 def succeed(hold):
-    assert ending.end(hold, ending.Ending(Ended.SUCCEEDED))
+    assert ending.end(hold, ending.AttemptResult(AttemptOutcome.SUCCEEDED))
 
 
 class SimulatedBeat:
@@ -101,14 +103,14 @@ class SimulatedWorker:
 
     def send(self):
         """What the owner's courier does."""
-        return sum(dispatch.offer(lane) for lane in set(Ticket.objects.values_list("lane", flat=True)))
+        return sum(sending.offer(lane) for lane in set(Ticket.objects.values_list("lane", flat=True)))
 
     def register(self):
         """Be listed as a live worker that knows every task."""
         Presence(Node.Kind.WORKER, "simulated", tasks=list(current_app.tasks)).report(queues=["celery"])
 
     def reconnect(self):
-        bell.close()
+        our_broker.close()
 
     def age_messages(self, seconds):
         Ticket.objects.update(sent_at=F("sent_at") - timedelta(seconds=seconds))

@@ -7,7 +7,7 @@ from django.core.management.base import BaseCommand
 
 from teei.health.checkup import LONGEST_LOOK, checkup, no_answer
 from teei.health.verdicts import Assessment
-from teei.health.watchdog.errands import in_thread
+from teei.health.watchdog.background import in_thread
 from teei.health.wording import when
 from teei.jobs import db
 from teei.jobs.cli.common import print_table

@@ -9,9 +9,10 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from teei.health.watchdog import channels, messages
-from teei.health.watchdog.errands import in_thread
+from teei.health.watchdog.background import in_thread
 from teei.health.watchdog.passes import LONGEST_SENDING, Watchdog
-from teei.jobs import conf, db, registry
+from teei.jobs import conf, db
+from teei.jobs.policies import registry
 from teei.jobs.text import summary
 
 PATIENCE = 15

@@ -5,9 +5,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import ProgrammingError
 
-from teei.jobs import db, registry
+from teei.jobs import db
 from teei.jobs.compat import framework
 from teei.jobs.errors import Refused
+from teei.jobs.policies import registry
 from teei.jobs.text import suggest, summary
 
 #: Each is a module of `jobs.cli` with a docstring, `add_arguments(parser)` and `handle(command, **options)`.

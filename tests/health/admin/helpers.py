@@ -10,9 +10,9 @@ from django.urls import reverse
 
 from teei.health.models import Incident
 from teei.jobs import db
-from teei.jobs.ledger.ending import Ending, end
-from teei.jobs.ledger.hold import Hold
-from teei.jobs.models import Cursor, Ended, Lease, Node, Run, Ticket
+from teei.jobs.ledger.claim import Claim
+from teei.jobs.ledger.finish import AttemptResult, end
+from teei.jobs.models import AttemptOutcome, Cursor, Lease, Node, Run, Ticket
 from tests.health.admin.jobs import SECRET
 from tests.support.engine import SimulatedBeat
 
@@ -72,7 +72,7 @@ def claim(run_id, **more):
 
 
 def lose(run_id):
-    end(Hold.of(claim(run_id, at_most_once=True)), Ending(Ended.LOST, "Its worker went silent."))
+    end(Claim.of(claim(run_id, at_most_once=True)), AttemptResult(AttemptOutcome.LOST, "Its worker went silent."))
 
 
 def open_incident(key, name, **more):

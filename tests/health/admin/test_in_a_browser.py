@@ -4,7 +4,7 @@ from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
 from teei.jobs import operations
-from teei.jobs.models import Action, Marker, Run
+from teei.jobs.models import Action, Run, RunSummary
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, url
 from tests.health.admin.jobs import MARKUP
@@ -89,7 +89,7 @@ def test_the_page_refreshes_by_itself_and_keeps_typed_text_and_the_caret(mixed, 
         box.press_sequentially("a-fe")
         expect(page.get_by_text("No job matches")).to_be_visible()
         box.press("ArrowLeft")
-        Marker.objects.filter(pk=key("a-fine")).update(last_outcome="degraded", last_reason="brand new trouble")
+        RunSummary.objects.filter(pk=key("a-fine")).update(last_outcome="degraded", last_reason="brand new trouble")
         expect(page.locator("#summary")).to_contain_text("brand new trouble")
         page.keyboard.type("in")
         expect(box).to_have_value("a-fine")
@@ -99,7 +99,7 @@ def test_the_page_refreshes_by_itself_and_keeps_typed_text_and_the_caret(mixed, 
 def test_focus_follows_a_job_that_moves_up_the_list(mixed, visit):
     with visit(url("overview")) as page:
         names(page).get_by_text("a-fine").focus()
-        Marker.objects.filter(pk=key("a-fine")).update(last_outcome="degraded", last_reason="trouble")
+        RunSummary.objects.filter(pk=key("a-fine")).update(last_outcome="degraded", last_reason="trouble")
         refresh(page)
         expect(names(page).nth(1)).to_have_text("a-fine")
         expect(names(page).nth(1)).to_be_focused()

@@ -7,8 +7,8 @@ from celery.schedules import crontab
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs.models import Cursor
-from teei.jobs.plan.load import MINUTE, Load
-from teei.jobs.plan.standing import standings
+from teei.jobs.reports.plan.load import MINUTE, Load
+from teei.jobs.reports.plan.standing import standings
 from tests.jobs.admin.helpers import entry, pin
 from tests.support.engine import at
 

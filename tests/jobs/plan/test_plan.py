@@ -12,7 +12,7 @@ from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
 from teei.jobs import db
 from teei.jobs.models import Cursor, Pause, Run
-from teei.jobs.plan.report import report
+from teei.jobs.reports.plan.report import report
 from tests.jobs.admin.helpers import entry, pin
 from tests.support.engine import at
 

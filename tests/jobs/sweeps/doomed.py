@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from unittest import mock
 
 from teei.jobs import db, job
-from teei.jobs.sweeps import sweeper
+from teei.jobs.effects.sweeps import sweeper
 from tests.club.models import Latch, Member, Note
 
 GREET = "INSERT INTO club_note (text, attempt, pid) SELECT unnest(%(names)s::text[]), %(attempt)s, 0"

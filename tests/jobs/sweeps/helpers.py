@@ -3,9 +3,9 @@
 from collections import Counter
 
 from teei.jobs import job
-from teei.jobs.ledger.ending import Ending, end
-from teei.jobs.ledger.hold import Hold
-from teei.jobs.models import Attempt, Ended, Run, Ticket
+from teei.jobs.ledger.claim import Claim
+from teei.jobs.ledger.finish import AttemptResult, end
+from teei.jobs.models import Attempt, AttemptOutcome, Run, Ticket
 from teei.jobs.models.sweeps import Sweep
 from tests.club.models import Member, Note
 
@@ -70,4 +70,4 @@ def endings():
 
 def lose(run):
     """What the owner does when an attempt's lease runs out."""
-    assert end(Hold.of(Ticket.objects.get(pk=run.id)), Ending(Ended.LOST))
+    assert end(Claim.of(Ticket.objects.get(pk=run.id)), AttemptResult(AttemptOutcome.LOST))

@@ -6,10 +6,10 @@ from django.db import DataError, OperationalError, transaction
 from django.db.transaction import TransactionManagementError
 
 from teei.jobs import GiveUp, RetryLater, db, operations
+from teei.jobs.effects.sweeps import stepping
 from teei.jobs.models import Key, Run
 from teei.jobs.models.sweeps import BadRow
-from teei.jobs.sweeps import stepping
-from teei.jobs.worker.execution import Execution
+from teei.jobs.worker.attempt import Attempt
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import by_pk, call, counts, each_once, endings, greet, greeted, members, work
 
@@ -34,7 +34,7 @@ class Greeter:
 @pytest.mark.parametrize("hurried", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_going_on_records_bad_rows_does_the_rest_and_a_retry_does_only_them(worker, monkeypatch, shape, hurried):
-    monkeypatch.setattr(Execution, "should_yield", hurried)
+    monkeypatch.setattr(Attempt, "should_yield", hurried)
     rows, greeter = members(8), Greeter(2, 7)
     run = work(worker, lambda run: run.sweep(Member.objects.all(), greeter, on_error="continue", **shape))
     assert (sorted(greeted()), counts(), run.outcome) == ([1, 3, 4, 5, 6, 8], (6, 0, 2, 0), "degraded")
@@ -75,7 +75,7 @@ def test_a_bad_row_that_has_left_the_queryset_no_longer_degrades_the_run(worker)
 
 
 def test_rows_that_a_later_attempt_mends_do_not_leave_the_run_degraded(worker, monkeypatch):
-    monkeypatch.setattr(Execution, "should_yield", True)
+    monkeypatch.setattr(Attempt, "should_yield", True)
     members(2)
 
     def body(run):

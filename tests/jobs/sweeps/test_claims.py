@@ -6,10 +6,10 @@ from django.db import connection, connections
 from django.db.transaction import TransactionManagementError
 from psycopg.pq import TransactionStatus
 
-from teei.jobs import claims
+from teei.jobs.effects import row_claims
+from teei.jobs.effects.sweeps.rows import Rows
 from teei.jobs.errors import AttemptLost
 from teei.jobs.models.sweeps import RowClaim
-from teei.jobs.sweeps.rows import Rows
 from tests.club.models import Member
 from tests.jobs.sweeps.helpers import bodies, call, lose, members, scripted
 
@@ -37,7 +37,7 @@ def test_another_attempt_gets_the_rows_behind_those_that_are_held():
 
 
 def test_without_the_look_at_the_ticket_two_attempts_hold_one_row(monkeypatch):
-    monkeypatch.setattr(claims, "CLEAR", claims.CLEAR.replace(claims.LAPSED, "true"))
+    monkeypatch.setattr(row_claims, "CLEAR", row_claims.CLEAR.replace(row_claims.LAPSED, "true"))
     members(3)
     assert call(lambda run: (names(run, 2), call(lambda other: names(other, 2)))) == ([1, 2], [1, 2])
 

@@ -7,8 +7,8 @@ from django.db import connection, connections
 from django.utils import timezone, translation
 
 from teei.jobs import db
+from teei.jobs.effects.sweeps import progress, threads
 from teei.jobs.models import Run
-from teei.jobs.sweeps import crew, progress
 from tests.club import tasks
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import (
@@ -31,8 +31,8 @@ pytestmark = pytest.mark.django_db(transaction=True)
 @pytest.fixture
 def stop(monkeypatch):
     """Returns the event that tells the sweep's threads to start nothing new."""
-    events, together = [], crew.together
-    monkeypatch.setattr(crew, "together", lambda *args: (events.append(args[2]), together(*args)))
+    events, together = [], threads.together
+    monkeypatch.setattr(threads, "together", lambda *args: (events.append(args[2]), together(*args)))
     return lambda: events[0]
 
 
@@ -108,7 +108,7 @@ def test_two_runs_whose_batches_take_the_same_keys_in_opposite_orders_share_the_
         run.sweep(Member.objects.order_by(orders.pop()), greet_all, key=by_pk, batch=100, limit=300)
 
     bodies[:] = [body]
-    crew.together(scripted, 2, threading.Event())
+    threads.together(scripted, 2, threading.Event())
     assert each_once(300)
 
 

@@ -6,7 +6,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from teei.jobs.sweeps import progress, routes
+from teei.jobs.effects.sweeps import progress, routes
 from tests.club import tasks
 from tests.club.models import Member
 from tests.jobs.sweeps.helpers import by_pk, call, members

@@ -11,7 +11,7 @@ from django.db import connection, models
 from teei.jobs import operations
 from teei.jobs.testing import run_job
 from teei.jobs.worker import inline
-from teei.jobs.worker.execution import Execution
+from teei.jobs.worker.attempt import Attempt
 from tests.jobs.sweeps.helpers import bodies, call, counts, each_once, greet, greeted, scripted
 
 pytestmark = pytest.mark.django_db
@@ -76,7 +76,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shape", [{}, {"limit": 9, "batch": 2}], ids=["by key", "chosen"])
 def test_it_resumes_after_every_row_and_finds_a_bad_row_again(monkeypatch, kind, shape):
-    monkeypatch.setattr(Execution, "should_yield", True)
+    monkeypatch.setattr(Attempt, "should_yield", True)
     model = KINDS[kind]()
 
     def body(run):

@@ -5,12 +5,12 @@ from celery.schedules import crontab
 from django.db.models import F
 
 from teei.jobs import operations
+from teei.jobs.effects.sweeps import routes
 from teei.jobs.errors import AttemptLost
 from teei.jobs.models import Run
 from teei.jobs.models.sweeps import Sweep
-from teei.jobs.sweeps import routes
 from teei.jobs.worker import process
-from teei.jobs.worker.execution import Execution
+from teei.jobs.worker.attempt import Attempt
 from tests.club import tasks
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import (
@@ -36,7 +36,7 @@ SHAPES = [{}, {"key": by_pk}, {"batch": 2}, {"concurrency": 2}, {"limit": 50}, {
 
 @pytest.fixture
 def no_budget(monkeypatch):
-    monkeypatch.setattr(Execution, "remaining", 0)
+    monkeypatch.setattr(Attempt, "remaining", 0)
 
 
 def effect_for(shape):

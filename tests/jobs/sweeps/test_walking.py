@@ -3,9 +3,9 @@
 import pytest
 from django.db.models import Count, F, Value
 
+from teei.jobs.effects.sweeps import routes
 from teei.jobs.models import Run
 from teei.jobs.models.sweeps import Step
-from teei.jobs.sweeps import routes
 from tests.club.models import Latch, Member, Note
 from tests.jobs.sweeps.helpers import by_pk, call, counts, each_once, greet, greet_all, greeted, members
 

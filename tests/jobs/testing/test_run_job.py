@@ -5,7 +5,7 @@ import pytest
 from celery import current_app
 from django.core import mail
 
-from teei.jobs.delivery.bell import bell
+from teei.jobs.delivery.broker import broker as our_broker
 from teei.jobs.models import Attempt, Run
 from teei.jobs.testing import enqueued, published, run_job
 from tests.club.models import Note
@@ -37,14 +37,14 @@ def test_the_jobs_own_error_is_raised_after_one_attempt():
 
 @pytest.mark.django_db(transaction=True)
 def test_what_it_enqueues_waits_and_no_broker_is_asked(no_broker):
-    bell.close()
+    our_broker.close()
     run_job(examples.with_the_outbox)
     assert (len(enqueued("jobs.outbox.mail")), mail.outbox, no_broker) == (2, [], [])
 
     examples.reporting.enqueue()  # The same, outside the kit, does ask.
     assert no_broker
     no_broker.clear()
-    bell.close()
+    our_broker.close()
 
 
 def test_following_runs_every_generation_that_is_due():

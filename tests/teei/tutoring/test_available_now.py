@@ -1,10 +1,10 @@
 from threading import Barrier, Lock
 
 import pytest
+from jobs.worker.execution import Attempt
 
 from jobs import registry
 from jobs.models import Run
-from jobs.worker.execution import Execution
 from teei.operations.models import FeatureFlag
 from teei.tutoring.models import Learner, Notice, PushMessage, Tutor
 from teei.tutoring.tasks import announce, retry_pushes
@@ -58,7 +58,7 @@ def test_what_the_budget_leaves_goes_on_later(stand_ins, worker, monkeypatch):
     assert registry.policy(announce.name).budget == 240
     handle = announce.enqueue(str(notice(12).pk))
     with monkeypatch.context() as patch:
-        patch.setattr(Execution, "remaining", property(lambda self: 0 if stand_ins.push.messages else 240))
+        patch.setattr(Attempt, "remaining", property(lambda self: 0 if stand_ins.push.messages else 240))
         worker.deliver(worker.fetch())
     assert 0 < len(states()) < 12
     assert Run.objects.get(pk=handle.id).outcome is None

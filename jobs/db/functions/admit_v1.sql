@@ -1,0 +1,101 @@
+-- Chooses the ready runs to send next, and marks them as sent. jobs/delivery/admission.py explains the rules.
+--
+-- A pool is a set of streams that share their room: a whole lane; or else a job's urgent runs, or its backlog, on one
+-- queue. Within a pool the oldest go first. No pool gets more than `most`.
+CREATE FUNCTION teei_jobs_admit_v1(prefix text, limits jsonb, most int, enqueued_only boolean, not_jobs text[])
+RETURNS SETOF uuid LANGUAGE plpgsql AS $$
+DECLARE
+    now timestamptz := clock_timestamp();
+    pool record;
+    seats int;
+    room int;
+    look int;
+    shares int[];
+    chosen uuid[];
+    blocked int;
+BEGIN
+    FOR pool IN
+        SELECT *, count(*) OVER (PARTITION BY lane, urgent, CASE WHEN NOT urgent THEN queue END) AS rivals
+        FROM (
+            SELECT h.lane, min(h.queue) AS queue, min(h.job) AS job, bool_and(h.urgent) AS urgent,
+                array_agg(h.stream) AS streams, array_agg(h.queue) AS queues, array_agg(h.job) AS jobs
+            FROM teei_jobs_heads_v1(prefix) h, teei_jobs_state_v1(h, now) s
+            WHERE h.due_at <= now AND s.obstacle IS DISTINCT FROM 'group paused'
+                AND (h.origin = 'enqueue' OR NOT enqueued_only) AND h.job <> ALL(not_jobs)
+            GROUP BY h.lane, CASE WHEN h.lane = '' THEN ARRAY[h.queue, h.job, h.urgent::text] END
+        ) pools
+        ORDER BY lane
+    LOOP
+        shares := NULL;
+        IF pool.lane <> '' THEN
+            -- Else two senders would both offer the one free seat.
+            PERFORM pg_advisory_xact_lock(hashtext('teei:lane'), hashtext(pool.lane));
+            seats := coalesce((limits -> 'seats' ->> pool.lane)::int, 1);
+            -- A seat is taken at the claim, so a run that no worker wants holds none. Its message keeps one for it
+            -- for two seconds. One job never has more messages on one queue than there are seats.
+            WITH sent AS (
+                SELECT job, queue, sends = 1 AND sent_at > now - interval '2 s' AS is_new FROM teei_jobs_ticket
+                WHERE lane = pool.lane AND lane <> '' AND sent_at IS NOT NULL
+            )
+            SELECT seats - (SELECT count(*) FROM sent WHERE is_new)
+                    - (SELECT count(*) FROM teei_jobs_ticket WHERE lane = pool.lane AND seat IS NOT NULL),
+                ARRAY(
+                    SELECT greatest(0, seats - (SELECT count(*) FROM sent WHERE job = s.job AND queue = s.queue))
+                    FROM unnest(pool.jobs, pool.queues) s (job, queue)
+                )
+            INTO room, shares;
+        ELSIF pool.urgent THEN
+            room := ceil(most::float8 / pool.rivals);
+        ELSE
+            room := coalesce((limits -> 'windows' -> pool.queue ->> pool.job)::int, 0)
+                + ceil(coalesce(limits -> 'floors' -> pool.queue, limits -> 'floor')::float8 / pool.rivals);
+            IF pool.queue = '' THEN  -- Its router has yet to choose.
+                room := room - count(*) FROM (
+                    SELECT FROM teei_jobs_ticket WHERE job = pool.job AND sent_at IS NOT NULL LIMIT room
+                ) sent;
+            ELSE
+                room := room - count(*) FROM (
+                    SELECT FROM teei_jobs_ticket WHERE job = pool.job AND queue = pool.queue
+                        AND sent_at > coalesce((limits -> 'passed' ->> pool.queue)::timestamptz, '-infinity')
+                    LIMIT room
+                ) sent;
+            END IF;
+        END IF;
+
+        room := least(room, most);
+        look := room;
+        WHILE room > 0 LOOP
+            -- A blocked run is parked, out of its stream, so that it is looked at once and not at every call. What a
+            -- person started, or is under way, may pass the first in line, and so cannot wait to be woken with it.
+            WITH seen AS MATERIALIZED (
+                SELECT t.run_id, t.due_at, s.obstacle, pooled.place, pooled.share,
+                    t.origin <> 'manual' AND NOT (t.exclusive AND t.started_at IS NOT NULL) AS may_park
+                FROM unnest(pool.streams, shares) WITH ORDINALITY pooled (stream, share, place), LATERAL (
+                    SELECT * FROM teei_jobs_ticket
+                    WHERE stream = pooled.stream AND due_at <= now AND coalesce(pooled.share > 0, true)
+                    ORDER BY due_at LIMIT look FOR NO KEY UPDATE SKIP LOCKED
+                ) t, teei_jobs_state_v1(t, now) s
+            ), ready AS (
+                SELECT run_id, place FROM (
+                    SELECT *, row_number() OVER (PARTITION BY place ORDER BY due_at) AS n FROM seen WHERE obstacle IS NULL
+                ) numbered
+                WHERE coalesce(n <= share, true) ORDER BY due_at LIMIT room
+            ), put_aside AS (
+                UPDATE teei_jobs_ticket SET parked = true
+                WHERE run_id = ANY(ARRAY(SELECT run_id FROM seen WHERE obstacle <> 'group paused' AND may_park))
+            ), marked AS (
+                UPDATE teei_jobs_ticket SET sent_at = now, sends = sends + 1
+                WHERE run_id = ANY(ARRAY(SELECT run_id FROM ready))
+            )
+            SELECT ARRAY(SELECT run_id FROM ready), (SELECT count(obstacle) FROM seen), ARRAY(
+                SELECT share - (SELECT count(*) FROM ready WHERE place = s.place)
+                FROM unnest(shares) WITH ORDINALITY s (share, place)
+            ) INTO chosen, blocked, shares;
+
+            RETURN QUERY SELECT unnest(chosen);
+            EXIT WHEN blocked = 0 OR look >= 1000;
+            room := room - cardinality(chosen);
+            look := least(8 * look, 1000);
+        END LOOP;
+    END LOOP;
+END $$ SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off;

@@ -1,0 +1,78 @@
+-- Ends a run, whether it is running or waiting. False if its fence has moved, and nothing was stored.
+--
+-- Deleting the ticket frees its seat and its turn. Past the deadline, only an attempt that was cut off is accepted.
+CREATE FUNCTION teei_jobs_finish_v1(
+    the_run uuid, the_fence int, run_outcome text, why text, skipped_as text DEFAULT NULL,
+    attempt_outcome text DEFAULT NULL, cut_off boolean DEFAULT false, trace text DEFAULT '', result text DEFAULT NULL
+) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    t teei_jobs_ticket;
+    now timestamptz := statement_timestamp();
+    bad boolean := skipped_as IS NULL AND run_outcome IN ('failed', 'uncertain', 'undispatched');
+    completed timestamptz;
+    the_subject text;
+BEGIN
+    DELETE FROM teei_jobs_ticket
+    WHERE run_id = the_run AND fence = the_fence AND (cut_off OR coalesce(deadline > clock_timestamp(), true))
+    RETURNING * INTO t;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    IF t.claimed_at IS NOT NULL THEN
+        completed := CASE WHEN attempt_outcome IN ('succeeded', 'degraded', 'failed') THEN now END;
+        INSERT INTO teei_jobs_attempt (
+            run_id, fence, number, worker, task_id, due_at, started_at, deadline, ended_at, outcome, reason, traceback
+        ) VALUES (
+            the_run, t.fence, t.attempt, t.worker, t.task_id, greatest(t.due_at, t.slot), t.claimed_at, t.deadline,
+            now, attempt_outcome, why, trace
+        );
+    END IF;
+
+    UPDATE teei_jobs_run SET
+        outcome = run_outcome, reason = why, result_json = result, unsettled = bad, fence = t.fence + 1,
+        skip = skipped_as, until = CASE WHEN skipped_as IS NOT NULL THEN slot END,
+        started_at = coalesce(started_at, t.started_at), completed_at = completed, ended_at = now,
+        last_attempt = t.attempt - (t.claimed_at IS NULL)::int
+    WHERE id = the_run;
+
+    IF t.exclusive THEN
+        PERFORM teei_jobs_wake_v1(t.cursor_id);
+    END IF;
+
+    -- The summary that health reads. A skip, a cancel, a backfill and a manual run prove nothing.
+    the_subject := CASE t.origin WHEN 'schedule' THEN 'cursor:' || t.cursor_id WHEN 'enqueue' THEN 'job:' || t.job END;
+    IF the_subject IS NULL OR skipped_as IS NOT NULL OR run_outcome = 'cancelled' THEN
+        RETURN true;
+    END IF;
+    -- A stream of successes moves it once a second, so that workers do not queue for the row.
+    IF t.origin = 'enqueue' AND run_outcome = 'succeeded' THEN
+        PERFORM FROM teei_jobs_marker
+        WHERE subject = the_subject AND last_outcome = 'succeeded' AND last_success > now - interval '1 s';
+        IF FOUND THEN
+            RETURN true;
+        END IF;
+    END IF;
+    INSERT INTO teei_jobs_marker AS m (
+        subject, last_outcome, last_reason, last_slot, last_run, last_completed, last_success, last_success_slot,
+        last_degraded, degraded_since, failures, failing_since, last_undispatched
+    ) VALUES (
+        the_subject, run_outcome, why, t.slot, t.started_at, completed,
+        CASE WHEN run_outcome = 'succeeded' THEN now END, CASE WHEN run_outcome = 'succeeded' THEN t.slot END,
+        CASE WHEN run_outcome = 'degraded' THEN now END, CASE WHEN run_outcome = 'degraded' THEN now END,
+        bad::int, CASE WHEN bad THEN now END, CASE WHEN run_outcome = 'undispatched' THEN now END
+    ) ON CONFLICT (subject) DO UPDATE SET
+        last_outcome = excluded.last_outcome,
+        last_reason = excluded.last_reason,
+        last_slot = greatest(m.last_slot, excluded.last_slot),
+        last_run = greatest(m.last_run, excluded.last_run),
+        last_completed = greatest(m.last_completed, excluded.last_completed),
+        last_success = greatest(m.last_success, excluded.last_success),
+        last_success_slot = greatest(m.last_success_slot, excluded.last_success_slot),
+        last_degraded = greatest(m.last_degraded, excluded.last_degraded),
+        last_undispatched = greatest(m.last_undispatched, excluded.last_undispatched),
+        degraded_since = CASE WHEN run_outcome = 'degraded' THEN least(m.degraded_since, now) END,
+        failures = CASE WHEN bad THEN m.failures + 1 ELSE 0 END,
+        failing_since = CASE WHEN bad THEN least(m.failing_since, now) END;
+    RETURN true;
+END $$ SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET enable_seqscan = off;

@@ -1,0 +1,87 @@
+"""Our own connection to the broker. Unlike Celery's, it gives up within seconds."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from celery import current_app
+from kombu import Producer
+from kombu.exceptions import ChannelError
+
+from teei.jobs.compat.publishing import broker_errors
+from teei.jobs.db.outage import Outage
+
+TIMEOUT = 1.0
+#: After a failure nobody tries for this long, so that a frozen broker costs one timeout and not one for each run.
+REST = 2.0
+
+
+class BrokerDown(Exception):
+    pass
+
+
+class Broker:
+    """Shared by the threads of one process."""
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.outage = Outage("reach the broker")
+        self._lock = threading.RLock()
+        self._producer: Any = None
+        self._resting_until = 0.0
+
+    @contextmanager
+    def producer(self) -> Iterator[Producer]:
+        """Raises `BrokerDown`, before or during the block, if the broker fails."""
+        with self._lock:
+            if time.monotonic() < self._resting_until:
+                raise BrokerDown
+            producer = self._producer = self._producer or self._make_producer()
+            try:
+                producer.connection.ensure_connection(max_retries=0)
+                yield producer
+            except broker_errors(producer) as error:
+                self.outage.failed(error)
+                self.close()
+                self._resting_until = time.monotonic() + REST
+                raise BrokerDown from error
+            self.outage.ended()
+
+    def depth(self, queue: str) -> int:
+        """How many messages wait in a queue, not counting those that workers have fetched."""
+        with self.producer() as producer, producer.connection.channel() as channel:
+            try:
+                return channel.queue_declare(queue, passive=True).message_count
+            except ChannelError:  # On Redis an empty queue does not exist.
+                return 0
+
+    def check(self) -> None:
+        """Talk to the broker, so that `outage` is current even when there is nothing to send."""
+        self.depth(current_app.conf.task_default_queue)
+
+    def close(self) -> None:
+        producer, self._producer, self._resting_until = self._producer, None, 0.0
+        if producer:
+            with suppress(Exception):
+                producer.connection.collect(socket_timeout=TIMEOUT)
+
+    def _make_producer(self) -> Producer:
+        connection = current_app.connection_for_write(
+            connect_timeout=TIMEOUT,
+            transport_options={
+                "socket_timeout": TIMEOUT,
+                "socket_connect_timeout": TIMEOUT,
+                "retry_on_timeout": False,
+                "max_retries": 0,
+            },
+        )
+        return current_app.amqp.Producer(connection, auto_declare=False)
+
+
+broker = Broker()

@@ -1,0 +1,88 @@
+"""`catch_up="latest"`: a new slot replaces the one that is still waiting for its first claim."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from teei.jobs import db
+from teei.jobs.ledger.open import Draft
+from teei.jobs.ledger.skip import Gap
+from teei.jobs.models import Cursor, Node, Skip
+from teei.jobs.timetable import Span
+
+# One that a worker is claiming at this moment is locked, and so is left to run. One whose countdown is still running
+# has not had its chance.
+WAITING = """
+SELECT t.run_id, t.cursor_id, t.slot, t.job, t.queue, t.lane, t."group", t.deployment, t.exclusive, t.sent_at,
+    r.arguments, r.options,
+    t.exclusive AND EXISTS (
+        SELECT FROM teei_jobs_ticket o WHERE o.cursor_id = t.cursor_id AND o.exclusive AND o.started_at IS NOT NULL
+    ) AS blocked
+FROM teei_jobs_ticket t, LATERAL (SELECT arguments, options FROM teei_jobs_run WHERE id = t.run_id LIMIT 1) r
+WHERE t.cursor_id = ANY(%(cursors)s) AND t.origin = 'schedule' AND t.fence = 0 AND t.due_at <= %(now)s
+ORDER BY t.slot FOR UPDATE OF t SKIP LOCKED
+"""
+
+# The waiting run becomes the new slot's. It keeps its place in its lane, and the message that is already queued for
+# it: so workers that are down for a hundred slots come back to one message.
+MOVE = """
+WITH new AS (
+    SELECT * FROM json_to_recordset(%(moves)s::json) AS new (id uuid, slot timestamptz, max_late float8, grace float8)
+), moved AS (
+    UPDATE teei_jobs_ticket t SET
+        slot = new.slot, late_at = new.slot + new.max_late * interval '1 s',
+        answer_by = coalesce(t.answer_by, new.slot + new.grace * interval '1 s')
+    FROM new WHERE t.run_id = new.id
+)
+UPDATE teei_jobs_run r SET slot = new.slot, created_at = statement_timestamp(), undispatched_at = NULL
+FROM new WHERE r.id = new.id AND r.id = ANY(ARRAY(SELECT id FROM new))
+"""
+
+DROP = """
+WITH dropped AS (DELETE FROM teei_jobs_ticket WHERE run_id = ANY(%(runs)s::uuid[]))
+DELETE FROM teei_jobs_run WHERE id = ANY(%(runs)s::uuid[])
+"""
+
+SAME = ("job", "queue", "lane", "group", "deployment", "exclusive", "arguments", "options")
+
+
+def supersede(drafts: Sequence[tuple[Cursor, Draft]], now: datetime) -> tuple[list[tuple[Cursor, Draft]], list[Gap]]:
+    """Returns the drafts that still need a run of their own, and the slots that were replaced."""
+    latest = {cursor.pk: (cursor, draft) for cursor, draft in drafts if draft.policy.catch_up == "latest"}
+    waiting = db.rows(WAITING, cursors=list(latest), now=now) if latest else []
+    known = _known_to_workers() if any(latest[old["cursor_id"]][1].policy.plain for old in waiting) else set()
+    moves: dict[int, dict[str, Any]] = {}
+    dropped, gaps = [], []
+    for old in waiting:
+        cursor, draft = latest[old["cursor_id"]]
+        gaps.append(Gap(cursor, Span(old["slot"], old["slot"], 1), _why(old)))
+        new = draft.record()
+        if cursor.pk not in moves and _message_will_do(old, new, draft, known):
+            moves[cursor.pk] = {"id": old["run_id"], **{name: new[name] for name in ("slot", "max_late", "grace")}}
+        else:
+            dropped.append(old["run_id"])
+    if dropped:
+        db.rows(DROP, runs=dropped)
+    if moves:
+        db.rows(MOVE, moves=json.dumps(list(moves.values()), default=str))
+    return [(cursor, draft) for cursor, draft in drafts if cursor.pk not in moves], gaps
+
+
+def _message_will_do(old: dict[str, Any], new: dict[str, Any], draft: Draft, known: set[str]) -> bool:
+    old = {**old, "options": json.loads(old["options"] or "null")}
+    if draft.due_at or any(old[name] != new[name] for name in SAME):
+        return False
+    # A worker without our apps may have run a plain task's message unseen, and Celery drops one that has expired.
+    return not (draft.policy.plain and old["sent_at"]) or (draft.policy.name in known and not draft.max_late)
+
+
+def _why(old: dict[str, Any]) -> Skip:
+    if old["blocked"]:
+        return Skip.OVERLAP
+    return Skip.UNANSWERED if old["deployment"] and old["sent_at"] else Skip.SUPERSEDED
+
+
+def _known_to_workers() -> set[str]:
+    lists = Node.objects.filter(kind=Node.Kind.WORKER).values_list("tasks", flat=True).distinct()
+    return {name for names in lists for name in names}

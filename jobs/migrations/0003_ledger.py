@@ -1,0 +1,125 @@
+"""Admission, stored context, and the ledger's functions. Release 1 goes on working: nothing that it uses changes."""
+
+from pathlib import Path
+from typing import Any
+
+from django.db import migrations, models
+
+#: A released function is never edited. Its successor gets the next number, so old and new workers run side by side.
+FUNCTIONS = ("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step")
+FOLDER = Path(__file__).parents[1] / "db" / "functions"
+
+# A stream is the unsent runs that admission treats alike. It is derived, so it is right whoever wrote the row.
+CREATE = r"""
+ALTER TABLE teei_jobs_ticket ADD COLUMN stream text COLLATE "C" GENERATED ALWAYS AS (
+    CASE WHEN sent_at IS NULL AND claimed_at IS NULL AND NOT parked THEN
+        lane || E'\x1f' || job || E'\x1f' || queue || E'\x1f' || "group" || E'\x1f' || origin
+        || CASE WHEN urgent THEN '!' ELSE '' END
+    END
+) STORED;
+CREATE INDEX teei_ticket_stream ON teei_jobs_ticket (stream, due_at) WHERE stream IS NOT NULL;
+CREATE INDEX teei_ticket_sent_of_job ON teei_jobs_ticket (job, queue, sent_at) WHERE sent_at IS NOT NULL;
+CREATE INDEX teei_ticket_unsendable ON teei_jobs_ticket (sent_at) WHERE send_error <> '';
+CREATE INDEX teei_ticket_line ON teei_jobs_ticket (cursor_id, (origin = 'backfill'), due_at, run_id) WHERE exclusive;
+CREATE INDEX teei_ticket_parked ON teei_jobs_ticket (cursor_id, (origin = 'backfill'), due_at, run_id) WHERE parked;
+CREATE INDEX teei_pause_of_group ON teei_jobs_pause ("group") WHERE "group" IS NOT NULL;
+"""
+DROP = "DROP INDEX teei_ticket_sent_of_job, teei_ticket_line, teei_pause_of_group; ALTER TABLE teei_jobs_ticket DROP stream"
+
+
+def create(apps: Any, schema_editor: Any) -> None:
+    if schema_editor.connection.vendor == "postgresql":
+        for sql in (CREATE, *((FOLDER / f"{name}_v1.sql").read_text(encoding="utf-8") for name in FUNCTIONS)):
+            schema_editor.execute(sql, params=None)
+
+
+def drop(apps: Any, schema_editor: Any) -> None:
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute(f"DROP FUNCTION {', '.join(f'teei_jobs_{name}_v1' for name in FUNCTIONS)}; {DROP}")
+
+
+class Migration(migrations.Migration):
+    dependencies = [("teei_jobs", "0002_gate")]
+    operations = [
+        migrations.SeparateDatabaseAndState(
+            state_operations=[
+                migrations.RenameModel("Marker", "RunSummary"),
+                migrations.AlterModelTable("RunSummary", "teei_jobs_marker"),
+                migrations.RenameField("Ticket", "strikes", "failures_in_a_row"),
+                migrations.AlterField(
+                    "Ticket",
+                    "failures_in_a_row",
+                    models.IntegerField(
+                        db_column="strikes",
+                        db_default=0,
+                        help_text="Failed or lost attempts in a row, with no progress.",
+                    ),
+                ),
+            ]
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="demand",
+            field=models.JSONField(
+                help_text="What it has lately taken from its queues; see admission.Demand.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="holds",
+            field=models.JSONField(
+                help_text="The runs whose messages it has fetched, and not finished with.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="context",
+            field=models.TextField(
+                help_text="What the project's hooks made of its message, once they have run.", null=True
+            ),
+        ),
+        migrations.AddField(
+            model_name="ticket",
+            name="message_id",
+            field=models.UUIDField(help_text="Celery's task id, where it is not the run's own.", null=True),
+        ),
+        migrations.AddField(
+            model_name="ticket",
+            name="parked",
+            field=models.BooleanField(
+                db_default=False, help_text="It was blocked, and admission overlooks it until woken."
+            ),
+        ),
+        migrations.AddField(
+            model_name="ticket",
+            name="send_error",
+            field=models.TextField(db_default="", help_text="Why its message cannot be made. It is tried again."),
+        ),
+        migrations.AddField(
+            model_name="ticket",
+            name="urgent",
+            field=models.BooleanField(db_default=False, help_text="It is sent at once, however long the backlog."),
+        ),
+        migrations.AlterField(
+            model_name="run",
+            name="skip",
+            field=models.TextField(
+                choices=[
+                    ("missed", "No owner was scheduling, and a later slot ran instead"),
+                    ("superseded", "No worker claimed it before the next slot"),
+                    ("overlap", "An earlier run was still under way at the next slot"),
+                    ("unanswered", "No worker of its deployment took it"),
+                    ("late", "Not claimed within max_late"),
+                    ("paused", "Paused"),
+                    ("disabled", "The periodic task was disabled, retired or deleted"),
+                    ("disarmed", "Its group is not armed"),
+                    ("broken", "The periodic task's row was broken"),
+                    ("retimed", "The timing changed, and its period already had a slot"),
+                    ("backlog", "The timing changed with too many slots still to catch up"),
+                    ("declined", "The task's own apply_async chose not to send it"),
+                ],
+                null=True,
+            ),
+        ),
+        migrations.RunPython(create, drop),
+    ]

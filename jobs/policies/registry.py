@@ -1,0 +1,81 @@
+"""What this process knows about tasks: which exist, and the policy of each."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from celery import Task, current_app
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from teei.jobs import conf
+from teei.jobs.compat.tasks import this_app
+from teei.jobs.policies.policy import Policy
+
+_policies: dict[tuple[str, Any], Policy] = {}
+_loaded: set[int] = set()
+
+
+def load() -> None:
+    """Import every task module, as a worker does when it starts. A web process or a command has not."""
+    app = this_app()
+    if id(app) in _loaded:
+        return
+    _loaded.add(id(app))
+    # Celery runs Django's checks before it imports, and our checks call this function.
+    skipping = os.environ.get("CELERY_SKIP_CHECKS")
+    os.environ["CELERY_SKIP_CHECKS"] = "1"
+    try:
+        app.loader.import_default_modules()
+    except BaseException:
+        _loaded.discard(id(app))
+        raise
+    finally:
+        if not skipping:
+            del os.environ["CELERY_SKIP_CHECKS"]
+
+
+def is_job(task: Task | None) -> bool:
+    return hasattr(task, "declaration")
+
+
+def jobs() -> dict[str, Task]:
+    """Every `@job` by its current name."""
+    load()
+    return {name: task for name, task in current_app.tasks.items() if is_job(task) and policy(name).name == name}
+
+
+def groups() -> set[str]:
+    load()
+    return {policy(name).group for name in (*current_app.tasks, *conf.tasks())}
+
+
+def policy(name: str) -> Policy:
+    """The policy of any task name, be it a job's, a job's previous one, a plain task's, or unknown."""
+    task = current_app.tasks.get(name)
+    if (name, task) not in _policies:
+        _policies[name, task] = _job_policy(task) if is_job(task) else _plain_policy(name, task)
+    return _policies[name, task]
+
+
+def _job_policy(task: Task) -> Policy:
+    declared = task.declaration
+    name = declared.name_in(task.app)
+    defaults = Policy(name, time_limit=task.app.conf.task_time_limit or Policy.time_limit, problems=declared.problems)
+    chosen = defaults.with_options({**declared.options, **conf.tasks().get(name, {})})
+    if chosen.watch:
+        return chosen
+    return replace(chosen, watch=True, problems=(*chosen.problems, "watch=False is for plain tasks only."))
+
+
+def _plain_policy(name: str, task: Task | None) -> Policy:
+    options = conf.tasks().get(name, {})
+    repeatable = getattr(task, "acks_late", False) and "attempts" not in options
+    return Policy(
+        name, plain=True, time_limit=None, attempts=1, overlap=True, lost_attempts=3 if repeatable else None
+    ).with_options(options)
+
+
+@receiver(setting_changed)
+def _forget(**_: Any) -> None:
+    _policies.clear()

@@ -1,0 +1,1 @@
+"""All that health, the admin and the commands read. Nothing here writes."""

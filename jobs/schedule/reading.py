@@ -1,0 +1,65 @@
+"""What a row means: when it fires and what it sends. A row that cannot mean anything says why."""
+
+from datetime import datetime
+from typing import Any
+
+from kombu.utils.json import loads
+
+from teei.jobs import timetable
+from teei.jobs.delivery.messages import NAME_HEADER
+from teei.jobs.ledger.open import queue_of
+from teei.jobs.policies.registry import policy
+from teei.jobs.schedule import rows
+from teei.jobs.schedule.rows import Fields
+
+
+class BrokenRow(ValueError):
+    pass
+
+
+def timing(fields: Fields, pin: Fields | None, anchor: datetime) -> Fields:
+    """What `timetable.parse` takes. An interval counts from `anchor`."""
+    schedule = fields["schedule"]
+    if schedule is None:
+        raise BrokenRow("It has no schedule. Give it an interval, a crontab, a solar event or a clocked time.")
+    if pin and pin.get("polled") and schedule == pin["schedule"]:
+        schedule = {"kind": "polled", "class": pin["polled"]}
+    found = {"zone": rows.app_zone(), **schedule}
+    if found["kind"] == "interval":
+        found["anchor"] = rows.instant(anchor)
+    try:
+        found["zone"] = timetable.parse(found).zone.key
+    except timetable.BadSchedule as error:
+        raise BrokenRow(str(error)) from error
+    return found
+
+
+def call(fields: Fields, pin: Fields | None) -> tuple[str, dict[str, Any]]:
+    """The arguments, as a run stores them, and Celery's options for its messages."""
+    args = fields["args"] if _parse(fields, "args", list) else "[]"
+    kwargs = fields["kwargs"] if _parse(fields, "kwargs", dict) else "{}"
+    _parse(fields, "headers", dict)
+    options = {
+        **(pin or {}).get("options", {}),
+        **{name: fields[name] for name in (*rows.OPTIONAL_TEXT, "priority") if fields[name] is not None},
+        "headers": {**(loads(fields["headers"], object_hook=None) or {}), NAME_HEADER: fields["name"]},
+    }
+    arguments = f"[{args},{kwargs}]"
+    if not fields["task"].strip():
+        raise BrokenRow("It names no task.")
+    try:
+        queue_of(policy(fields["task"].strip()), arguments, options)
+    except Exception as error:
+        raise BrokenRow(f"It cannot be routed to a queue: {error}.") from error
+    return arguments, options
+
+
+def _parse(fields: Fields, name: str, kind: type) -> Any:
+    example = "[1, 2]" if kind is list else '{"key": "value"}'
+    try:
+        value = loads(fields[name])
+    except (ValueError, TypeError, RecursionError) as error:
+        raise BrokenRow(f"Its {name} are not valid JSON ({error}). Write them like {example}.") from error
+    if value is not None and not isinstance(value, kind):
+        raise BrokenRow(f"Its {name} must be a JSON {'list' if kind is list else 'object'}, like {example}.")
+    return value

@@ -1,0 +1,1 @@
+"""Where we join a Celery worker."""
