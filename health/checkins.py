@@ -3,7 +3,6 @@
 The SDK only queues here, and sends from its own thread, so a Sentry that hangs delays no job.
 """
 
-from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -37,7 +36,7 @@ def close_checkin(claim: Claim, outcome: RunOutcome | None, **_: Any) -> None:
     if outcome and claim.origin == Origin.SCHEDULE and claim.started_at and sentry.is_on():
         status = "ok" if outcome in COMPLETED else "error"
         duration = max(0, (timezone.now() - claim.started_at).total_seconds())
-        transaction.on_commit(partial(_check_in, claim, status, duration), conf.database(), robust=True)
+        transaction.on_commit(lambda: _check_in(claim, status, duration), conf.database(), robust=True)
 
 
 def _check_in(claim: Claim, status: str, duration: float | None = None) -> None:

@@ -5,10 +5,11 @@ from typing import Any
 
 from celery import beat
 
-from teei.jobs import conf, db
+from teei.jobs import conf, db, retention
 from teei.jobs.compat import support
 from teei.jobs.owner.election import Candidate
 from teei.jobs.policies import registry
+from teei.jobs.worker import process
 
 logger = logging.getLogger("jobs")
 
@@ -34,7 +35,7 @@ class Scheduler(beat.Scheduler):
             )
         if conf.armed():
             registry.load()
-            self._candidate = Candidate(self.app)
+            self._candidate = Candidate(self.app, process.name(), retention.enqueue_if_due)
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         if not self._candidate:

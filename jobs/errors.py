@@ -1,6 +1,10 @@
 """What a job may raise to steer its run, and what the engine raises."""
 
+import math
 from datetime import timedelta
+
+#: Anything longer is a mistake, such as a timestamp in place of a wait.
+LONGEST_WAIT = 1e9
 
 
 class GiveUp(Exception):
@@ -10,9 +14,17 @@ class GiveUp(Exception):
 class RetryLater(Exception):
     """Fail this attempt, and wait at least `after` before the next."""
 
+    after: float | None = None
+
     def __init__(self, message: str = "", after: float | timedelta | None = None) -> None:
         super().__init__(message)
-        self.after = after.total_seconds() if isinstance(after, timedelta) else after
+        if after is not None:
+            try:
+                self.after = after.total_seconds() if isinstance(after, timedelta) else float(after)
+            except (TypeError, ValueError, OverflowError):
+                self.after = math.nan
+            if not self.after < LONGEST_WAIT:
+                raise ValueError(f"after={after!r} must be a timedelta or a number of seconds, under 30 years.")
 
 
 class NotDispatched(RetryLater):

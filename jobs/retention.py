@@ -1,4 +1,4 @@
-"""The built-in jobs that prune old history and, where asked to, old keys. Markers are never pruned."""
+"""The built-in jobs that prune old history and, where asked to, old keys. Summaries are never pruned."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
@@ -8,9 +8,9 @@ from uuid import UUID
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from teei.jobs import conf, db, job
+from teei.jobs import conf, db
+from teei.jobs.api.decorator import job
 from teei.jobs.api.run import Run
-from teei.jobs.effects.row_claims import LAPSED
 from teei.jobs.errors import OutOfBudget
 from teei.jobs.models import Alias, Key, Ticket
 from teei.jobs.worker import process
@@ -42,7 +42,7 @@ SELECT id FROM runs ORDER BY id
 #: Which rows `c` of each smaller table can go. A table comes after those that keep its rows.
 LEFTOVERS = {
     "badrow": "NOT EXISTS (SELECT FROM teei_jobs_sweep WHERE id = c.sweep_id)",
-    "rowclaim": LAPSED,
+    "rowclaim": "NOT EXISTS (SELECT FROM teei_jobs_ticket t WHERE t.run_id = c.run_id AND t.fence = c.fence)",
     # An edit says who made an override, which lasts as long as its row.
     "action": """at < %(cutoff)s AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE id = c.run_id OFFSET 0) AND NOT (
         verb = 'edit' AND EXISTS (SELECT FROM teei_jobs_cursor WHERE id = c.cursor_id AND periodic_task_id IS NOT NULL)

@@ -2,9 +2,9 @@
 
 from django.dispatch import Signal
 
-#: Sent in the attempt's own process and Sentry scope, before its work. Arguments: `hold`, `policy`.
+#: Sent in the attempt's own process and Sentry scope, before its work. Arguments: `claim`, `policy`.
 attempt_started = Signal()
 
-#: Sent once an ending is stored, by whichever process stored it. Arguments: `hold`, `ending`, and `outcome`, which
-#: is the run's, or None if the run goes on.
+#: Sent once an attempt's end is stored, by whichever process stored it. Arguments: `claim`, and `outcome`, which is
+#: the run's, or None if the run goes on.
 attempt_ended = Signal()

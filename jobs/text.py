@@ -12,7 +12,10 @@ def storable(text: str, limit: int) -> str:
 
 def summary(error: BaseException) -> str:
     """An exception in one line."""
-    first_line = str(error).strip().partition("\n")[0]
+    try:
+        first_line = str(error).strip().partition("\n")[0]
+    except Exception:
+        first_line = "(its __str__ raises)"
     return storable(f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__, 500)
 
 

@@ -124,5 +124,11 @@ def _register(declaration: Declaration, name: str | None) -> Any:
 
     for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
         setattr(body, attribute, getattr(declaration.function, attribute))
-    options = {"ignore_result": True, **declaration.celery_options, **REQUIRED, "base": OnTheProjectsBase}
+    options = {
+        "ignore_result": True,
+        "typing": False,
+        **declaration.celery_options,
+        **REQUIRED,
+        "base": OnTheProjectsBase,
+    }
     return shared_task(name=name, declaration=declaration, **options)(body)

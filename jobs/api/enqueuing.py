@@ -5,21 +5,28 @@ import json
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any, Generic, ParamSpec
 from uuid import UUID
 
 from celery import Task
-from django.db import transaction
 from django.utils import timezone
+from kombu.utils.json import loads
 
-from teei.jobs import conf, db
-from teei.jobs.delivery.sending import ring
-from teei.jobs.ledger.open import Draft, open_keyed, open_runs
-from teei.jobs.models import Origin, Run
+from teei.jobs import db
+from teei.jobs.api import here
+from teei.jobs.delivery import context
+from teei.jobs.delivery.messages import Message
+from teei.jobs.delivery.sending import send_on_commit
+from teei.jobs.effects import keys, witness
+from teei.jobs.ledger.finish import finish_waiting
+from teei.jobs.ledger.open import Draft, open_runs
+from teei.jobs.models import Origin, Run, RunOutcome, Skip
 from teei.jobs.policies import registry
-from teei.jobs.worker import inline
+from teei.jobs.text import storable, summary
 from teei.jobs.worker.attempt import current
+
+#: About 300 years, in seconds. Past that a time is a mistake, and near what cannot be stored or shown.
+FARTHEST = 1e10
 
 P = ParamSpec("P")
 
@@ -51,28 +58,58 @@ class Call(Generic[P]):
     run_after: datetime | timedelta | float | None = None
     _options: dict[str, Any] = field(default_factory=dict)
     _max_late: float | None = None
+    _through_base: bool = True
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle:
         """Store a run in the caller's transaction."""
         eager = bool(self.task.app.conf.task_always_eager)
         draft = draft_of(self.task, Origin.ENQUEUE, args, kwargs, taken=eager)
-        draft.options = self._options
         draft.max_late = draft.policy.max_late if self._max_late is None else self._max_late
         draft.slot, draft.delay = _when(self.run_after)
+        if self.key is not None:
+            draft.digest, draft.key = keys.enqueued(self.key), storable(keys.text(self.key), 300)
 
         # Enqueuing is an effect like any other, so an attempt that has lost its run cannot do it.
         parent = current.get()
         with parent.transaction() if parent and not parent.in_transaction else nullcontext():
-            if self.key is None:
-                open_runs([draft])
-            elif (holder := open_keyed(draft, self.key)) != draft.id:
-                return Handle(holder, created=False)
+            # The hooks must not hear of a run that will not be, so the key is looked up before it is taken.
+            holder = _holder(draft)
+            declined = not (holder or eager or self._pass_hooks(draft, args, kwargs))
+            draft.taken |= declined
+            with witness.present.writing("enqueue", [draft.digest] if draft.digest else []):
+                opened = not holder and open_runs([draft])
+            if not opened:
+                return Handle(holder or _holder(draft) or draft.id, created=False)
+            if declined:
+                finish_waiting(draft.id, RunOutcome.SKIPPED, f"{Skip.DECLINED.label}.", Skip.DECLINED)
+                return Handle(draft.id)
 
         if eager:
-            inline.run(self.task, draft.id)
+            here.run(self.task, draft.id)
         elif not self.run_after:
-            transaction.on_commit(partial(ring, draft.policy.lane, run_id=draft.id), conf.database(), robust=True)
+            send_on_commit(draft.policy, enqueued_only=True)
         return Handle(draft.id)
+
+    def _pass_hooks(self, draft: Draft, args: Any, kwargs: Any) -> bool:
+        """Store in the draft what the project's hooks add. False if its base class will not have it sent."""
+        message = Message(draft.id, draft.id, draft.policy.name)
+        try:
+            made = context.capture(message, args, kwargs, self._options, base=self._through_base)
+        except context.Declined:
+            return False
+        except context.SentAlready:  # Most likely it waits for the commit, as the run does anyway.
+            made = context.capture(message, args, kwargs, self._options, base=False)
+        draft.context, draft.queue = made.text, made.queue
+        draft.options = {**made.options, **({"queue": made.queue} if self._options.get("queue") else {})}
+        return True
+
+
+def _holder(draft: Draft) -> UUID | None:
+    """The run that has the draft's key."""
+    if not draft.digest:
+        return None
+    keys.follow_rename(draft.policy)
+    return keys.known(draft.policy.name, [draft.digest]).get(draft.digest)
 
 
 def draft_of(task: Task, origin: Origin, args: Any, kwargs: dict[str, Any], *, taken: bool = False) -> Draft:
@@ -87,6 +124,14 @@ def draft_of(task: Task, origin: Origin, args: Any, kwargs: dict[str, Any], *, t
             f"The arguments of {policy.name} are stored as JSON, and these cannot be: {error}. "
             "Pass ids, and write dates and decimals as strings."
         ) from None
+    if '"__type__"' in arguments:
+        try:
+            loads(arguments)
+        except Exception as error:
+            raise TypeError(
+                f"The arguments of {policy.name} have a dict with the keys '__type__' and '__value__', which Celery's "
+                f"JSON keeps for itself ({summary(error)}). Rename a key."
+            ) from None
     if len(arguments) > policy.max_bytes:
         raise ValueError(
             f"The arguments of {policy.name} take {len(arguments):,} bytes, and the limit is {policy.max_bytes:,}. "
@@ -106,12 +151,12 @@ def check_signature(task: Task, args: Any, kwargs: dict[str, Any]) -> None:
 
 
 def _when(run_after: datetime | timedelta | float | None) -> tuple[datetime | None, float]:
-    if isinstance(run_after, datetime):
-        if timezone.is_naive(run_after):
-            raise ValueError(f"run_after={run_after} has no time zone. Use django.utils.timezone to make it aware.")
-        return run_after, 0
-    if isinstance(run_after, timedelta):
-        return None, run_after.total_seconds()
-    if run_after is None or (isinstance(run_after, int | float) and abs(run_after) < 1e10):
-        return None, run_after or 0
-    raise TypeError(f"run_after={run_after!r} must be an aware datetime, a timedelta or a number of seconds.")
+    if isinstance(run_after, datetime) and timezone.is_naive(run_after):
+        raise ValueError(f"run_after={run_after} has no time zone. Use django.utils.timezone to make it aware.")
+    wait = run_after - timezone.now() if isinstance(run_after, datetime) else run_after or 0
+    seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait
+    if not isinstance(seconds, int | float) or not abs(seconds) < FARTHEST:
+        raise TypeError(
+            f"run_after={run_after!r} must be an aware datetime, a timedelta or a number of seconds, within 300 years."
+        )
+    return (run_after, 0) if isinstance(run_after, datetime) else (None, seconds)

@@ -7,6 +7,7 @@ from celery import Task
 from celery.canvas import Signature
 
 from teei.jobs.api.canvas import JobSignature
+from teei.jobs.policies import registry
 from teei.jobs.policies.declaration import Declaration
 
 if TYPE_CHECKING:
@@ -38,6 +39,12 @@ class Job(Generic[P, R], Task):
         from teei.jobs.api import calls
 
         return calls.apply_async(self, args, kwargs, **options)
+
+    def apply_base(self, args: Any, kwargs: Any, **options: Any) -> Any:
+        """The base class's own `apply_async`, which the engine calls once for each run. Not for a project to call."""
+        if self.soft_time_limit:
+            registry.align_time_limits(self)
+        return super().apply_async(args, kwargs, **options)
 
     def signature(self, args: Any = None, *more: Any, **options: Any) -> Signature:
         return JobSignature(self, args, *more, **{"app": self.app, **options, "subtask_type": JobSignature.TYPE})

@@ -4,21 +4,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 from uuid import UUID, uuid5
 from zoneinfo import ZoneInfo
 
 from django.db.models import Manager, Model, QuerySet
 
 from teei.jobs import models
-from teei.jobs.effects import keys, row_claims
+from teei.jobs.effects import functions, keys, row_claims
 from teei.jobs.effects.sweeps.options import SweepOptions
 from teei.jobs.effects.sweeps.progress import Counts
 from teei.jobs.effects.sweeps.rows import Rows
 from teei.jobs.effects.sweeps.sweeper import Turn
-
-if TYPE_CHECKING:
-    from teei.jobs.worker.attempt import Attempt
+from teei.jobs.worker.attempt import Attempt
 
 M = TypeVar("M", bound=Model)
 P = ParamSpec("P")
@@ -27,7 +25,7 @@ P = ParamSpec("P")
 class Run:
     """One attempt's view of its run, and the ways it can take effect."""
 
-    def __init__(self, attempt: "Attempt") -> None:
+    def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._claim = attempt.claim
         self._turn = Turn(attempt)
@@ -75,7 +73,7 @@ class Run:
         """Commit the key and what `fn` writes together. False if the key was committed before."""
         with self._attempt.transaction([keys.effect(key)]) as fresh:
             if fresh:
-                fn(*args, **kwargs)
+                functions.call(fn, *args, **kwargs)
         return bool(fresh)
 
     @contextmanager
@@ -136,7 +134,7 @@ class Run:
 
     def claim(self, queryset: QuerySet[M] | Manager[M], *, limit: int) -> list[M]:
         """Lease the first rows that no attempt holds, in the queryset's own order, until this attempt ends."""
-        return row_claims.claim(self._claim, Rows(queryset, "run.claim"), limit)
+        return row_claims.claim_rows(self._claim, Rows(queryset, "run.claim"), limit)
 
     def degrade(self, reason: str) -> None:
         """Go on, but end with a degraded outcome."""

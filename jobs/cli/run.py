@@ -12,6 +12,7 @@ from celery import current_app
 from django.core.management.base import BaseCommand, CommandError
 
 from teei.jobs import db, operations
+from teei.jobs.api import here
 from teei.jobs.api.enqueuing import draft_of
 from teei.jobs.cli import common
 from teei.jobs.compat import framework
@@ -24,7 +25,6 @@ from teei.jobs.models.sweeps import Sweep
 from teei.jobs.policies import registry
 from teei.jobs.schedule import entries
 from teei.jobs.text import suggest
-from teei.jobs.worker import inline
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
         operations.log("run", policy.name, **common.signature(options), cursor_id=draft.cursor_id, run_id=draft.id)
     try:
         with progress_bar.shown_on(framework.stream_of(command.stderr)):
-            inline.run(current_app.tasks[policy.name], draft.id, may_kill=True)
+            here.run(current_app.tasks[policy.name], draft.id, may_kill=True)
     except Exception as error:
         if Run.objects.filter(pk=draft.id, outcome=None, ticket__started_at=None).exists():
             operations.cancel(draft.id, **{**common.signature(options), "why": "Another run was under way."})

@@ -1,10 +1,13 @@
 """Kombu's producer."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cached_property
+from typing import Any
 
-from kombu import Producer, exceptions
+from celery import Celery
+from kombu import Connection, Producer, exceptions
 
-from teei.jobs.compat.versions import Optimisation, Range
+from teei.jobs.compat.versions import Need, Optimisation, Range
 
 BATCHES = Optimisation("sending many messages in one round trip", Range("kombu", "5.7", "6"))
 
@@ -18,3 +21,41 @@ def broker_errors(producer: Producer) -> tuple[type[Exception], ...]:
     connection = producer.connection
     of_a_batch = getattr(exceptions, "BatchPublishError", exceptions.OperationalError)
     return (exceptions.OperationalError, of_a_batch, *connection.connection_errors, *connection.channel_errors)
+
+
+def keeps(producer: Producer, mark: str) -> bool:
+    if producer.connection.transport.driver_type != "redis":
+        producer.connection.heartbeat_check()
+        return True
+    return producer.channel.client.hset(mark, "present", 1) == 0  # A command to which Kombu adds its key prefix.
+
+
+class Recorder:
+    """Stands in for a producer, and keeps the task's message instead of sending it."""
+
+    def __init__(self, app: Celery) -> None:
+        self.connection = self
+        self.message: dict[str, Any] | None = None
+        self.borrowed = ExitStack()
+        self._app = app
+
+    def publish(self, body: Any, **options: Any) -> None:
+        if self.message is None and "task" in options["headers"]:  # What follows it is the event "task-sent".
+            self.message = {"body": body, **options}
+
+    def _reraise_as_library_errors(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    @cached_property
+    def channel(self) -> Any:
+        """The rpc result backend declares its queue on it."""
+        return self.borrowed.enter_context(self._app.producer_or_acquire()).channel
+
+
+NEEDS = (
+    Need(
+        "run a project's hooks without sending",
+        Range("kombu", "5.3.4", "6"),
+        lambda: hasattr(Connection, "_reraise_as_library_errors"),
+    ),
+)

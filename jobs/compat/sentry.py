@@ -38,7 +38,8 @@ def describe_scope(tags: Mapping[str, object]) -> None:
     scope = _sdk().Scope.get_isolation_scope()  # The shorter spellings came in the course of version 2.
     for name, value in tags.items():
         scope.set_tag(name, value)
-    scope.add_event_processor(_without_arguments)
+    # This one's processors run last, after the one that Celery's integration adds when the task starts.
+    _sdk().Scope.get_current_scope().add_event_processor(_without_arguments)
 
 
 def _without_arguments(event: Any, hint: Any) -> Any:

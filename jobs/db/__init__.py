@@ -16,6 +16,12 @@ OUTAGE = (OperationalError, InterfaceError)
 _TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 
 
+def is_outage(error: BaseException) -> bool:
+    """Django files some refusals of one statement under outages too: a value too large, a lock, a timeout."""
+    state = getattr(error.__cause__, "sqlstate", None) or ""
+    return isinstance(error, OUTAGE) and not state.startswith(("54", "55P03", "57014"))
+
+
 def connection() -> BaseDatabaseWrapper:
     return connections[conf.database()]
 

@@ -1,1 +1,1 @@
-"""Ringing the bell: getting a message to a worker for each run that could start. Any message may be lost or doubled."""
+"""Getting a message to a worker for each run that could start. Any message may be lost or doubled."""

@@ -11,7 +11,7 @@ from celery import current_app
 from kombu import Producer
 from kombu.exceptions import ChannelError
 
-from teei.jobs.compat.publishing import broker_errors
+from teei.jobs.compat import publishing
 from teei.jobs.db.outage import Outage
 
 TIMEOUT = 1.0
@@ -46,7 +46,7 @@ class Broker:
             try:
                 producer.connection.ensure_connection(max_retries=0)
                 yield producer
-            except broker_errors(producer) as error:
+            except publishing.broker_errors(producer) as error:
                 self.outage.failed(error)
                 self.close()
                 self._resting_until = time.monotonic() + REST
@@ -61,9 +61,15 @@ class Broker:
             except ChannelError:  # On Redis an empty queue does not exist.
                 return 0
 
-    def check(self) -> None:
-        """Talk to the broker, so that `outage` is current even when there is nothing to send."""
-        self.depth(current_app.conf.task_default_queue)
+    def require(self) -> None:
+        """Raise `BrokerDown` now, before a run is marked as sent, if the broker is known to be away."""
+        with self.producer():
+            pass
+
+    def keeps(self, mark: str) -> bool:
+        """Whether the broker still has this mark. If not, it is left there. Only Redis is known to forget."""
+        with self.producer() as producer:
+            return publishing.keeps(producer, mark)
 
     def close(self) -> None:
         producer, self._producer, self._resting_until = self._producer, None, 0.0

@@ -1,41 +1,33 @@
 """The owner's sending thread. A broker that hangs holds up this thread, and never the lease or the slots."""
 
+import math
 import threading
 import time
-from datetime import datetime, timedelta
+from collections.abc import Callable
 
-from teei.jobs import conf, db
+from teei.jobs import db
+from teei.jobs.compat.tasks import this_app
 from teei.jobs.db.outage import Outage
-from teei.jobs.delivery import losses, sending
-from teei.jobs.delivery.broker import BrokerDown, broker
-from teei.jobs.policies import registry
+from teei.jobs.delivery import admission, losses, sending
+from teei.jobs.delivery.broker import BrokerDown
+from teei.jobs.delivery.first_sends import HooksApart
 
 LOOK_EVERY = 0.5
-RESEND_EVERY = 1.5
-
-# The earliest unsent run of each lane, with one index probe for each lane however many runs wait.
-FIRST_DUE = """
-WITH RECURSIVE first AS (
-    (SELECT lane, due_at FROM teei_jobs_ticket WHERE sent_at IS NULL AND claimed_at IS NULL
-        ORDER BY lane, due_at LIMIT 1)
-    UNION ALL
-    SELECT next.* FROM first, LATERAL (
-        SELECT lane, due_at FROM teei_jobs_ticket WHERE sent_at IS NULL AND claimed_at IS NULL AND lane > first.lane
-        ORDER BY lane, due_at LIMIT 1
-    ) next
-)
-SELECT lane, due_at - statement_timestamp() AS wait FROM first
-"""
+REPAIR_EVERY = 1.0
 
 
 class Dispatcher(threading.Thread):
     def __init__(self) -> None:
-        super().__init__(name="teei-courier", daemon=True)
+        super().__init__(name="teei-dispatcher", daemon=True)
+        self._app = this_app()
         self._woken = threading.Event()
         self._stopped = False
-        self._outage = Outage("send runs")
-        self._resend_at = 0.0
-        self._stuck_at = time.monotonic() + losses.STUCK_EVERY
+        self._hooks = HooksApart()
+        self._losses = losses.Losses()
+        self._sending, self._repairing = Outage("send runs"), Outage("look for lost messages")
+        self._repair_at = 0.0
+        #: When sending began to fail, other than for want of a server. Infinite while it works.
+        self.failing_since = math.inf
 
     def wake(self) -> None:
         self._woken.set()
@@ -44,40 +36,45 @@ class Dispatcher(threading.Thread):
         self._stopped = True
         self.wake()
         self.join(timeout=1)
+        self._hooks.stop()
 
     def run(self) -> None:
+        self._app.set_current()
         while not self._stopped:
             self._woken.clear()
-            pause = LOOK_EVERY
-            try:
-                pause = self._send_due()
-                if time.monotonic() >= self._resend_at:
-                    self._resend_at = time.monotonic() + RESEND_EVERY
-                    self._resend(db.now())
-                self._outage.ended()
-            except BrokerDown:
-                pause = LOOK_EVERY
-            except Exception as error:
-                if not isinstance(error, db.OUTAGE):  # The main loop logs an outage.
-                    self._outage.failed(error, expected=False)
-                db.disconnect()
-            self._woken.wait(pause)
+            if time.monotonic() >= self._repair_at:
+                self._repair_at = time.monotonic() + REPAIR_EVERY
+                self._survive(self._repair, self._repairing)
+            pause = self._survive(self._send, self._sending)
+            self.failing_since = min(self.failing_since, time.monotonic()) if self._sending.error else math.inf
+            self._woken.wait(LOOK_EVERY if pause is None else pause)
         db.disconnect()
 
-    def _send_due(self) -> float:
-        pause = LOOK_EVERY
-        for first in db.rows(FIRST_DUE):
-            wait = first["wait"].total_seconds()
-            if wait > 0:
-                pause = min(pause, wait)
-            elif sending.offer(first["lane"]) == sending.BATCH:
-                pause = 0
-        return pause
+    def _send(self) -> float:
+        waits = admission.waits()
+        if self._hooks.stuck or any(wait <= 0 for wait in waits):
+            if sending.send_ready(hooks=self._hooks) >= sending.BATCH // 2:
+                return 0
+            waits = admission.waits()
+        return min([LOOK_EVERY, *(wait for wait in waits if wait > 0)])
 
-    def _resend(self, now: datetime) -> None:
-        if unwatched := [name for name in conf.tasks() if not registry.policy(name).watch]:
-            losses.close_doubtful(unwatched, now - timedelta(seconds=30))
-        if stuck_too := time.monotonic() >= self._stuck_at:
-            self._stuck_at = time.monotonic() + losses.STUCK_EVERY
-        broker.check()
-        losses.resend(now, stuck_too=stuck_too)
+    def _repair(self) -> None:
+        now = db.now()
+        admission.wake_parked()
+        losses.try_unsendable_again(now, self._hooks.stuck)
+        losses.close_doubtful(now)
+        self._losses.look(now)
+
+    @staticmethod
+    def _survive(work: Callable[[], float | None], outage: Outage) -> float | None:
+        try:
+            pause = work()
+        except BrokerDown:
+            return None
+        except Exception as error:
+            if not isinstance(error, db.OUTAGE):  # The owner's loop logs an outage.
+                outage.failed(error, expected=False)
+            db.disconnect()
+            return None
+        outage.ended()
+        return pause

@@ -1,66 +1,116 @@
-"""The Celery message for a run."""
+"""The Celery message for a run, made from what is stored. None of the project's code is asked."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
-from uuid import UUID, uuid4
+from uuid import UUID
 
-from celery import current_app
-from kombu import Producer
+from celery import Celery
 from kombu.utils.json import loads
 
+from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 
 RUN_HEADER = "teei_run"
+#: Its queue, and when it was sent by the database's clock. Workers report how far they have read by it.
+SENT_HEADER = "teei_sent"
 UNWATCHED_HEADER = "teei_unwatched"
 #: Stock beat sets these, and tasks read them; so we set them on plain tasks' messages too.
 BEAT_HEADER = "celery_beat_task"
 NAME_HEADER = "periodic_task_name"
-HEADERS = (RUN_HEADER, UNWATCHED_HEADER, BEAT_HEADER, NAME_HEADER)
+
+HEADERS = (RUN_HEADER, SENT_HEADER, UNWATCHED_HEADER, BEAT_HEADER, NAME_HEADER)
 
 
 def is_replaceable(headers: Mapping[str, Any]) -> bool:
-    """Whether the owner sends another if this message is lost. A plain task must not depend on an owner."""
+    """Whether another is sent if this message is lost. A plain task must not depend on an owner."""
     return RUN_HEADER in headers and BEAT_HEADER not in headers
 
 
-@dataclass(frozen=True)
+@dataclass
 class Message:
     run_id: UUID
+    task_id: UUID
     job: str
-    queue: str
-    late_at: datetime | None
-    retries: int
-    options: str | None
-    #: Read only for a periodic task, which may be a plain one. A job's worker gets its arguments from the claim.
-    arguments: str | None
+    queue: str = ""
+    origin: str = ""
+    urgent: bool = False
+    late_at: datetime | None = None
+    retries: int = 0
+    sent_at: float = 0
+    send_error: str = ""
+    options: str | None = None
+    context: str | None = None
+    #: Not read for an enqueued run, whose hooks have run and whose worker gets them from the claim.
+    arguments: str | None = None
 
-    def publish(self, producer: Producer, policy: Policy) -> None:
-        options = {**loads(self.options or "{}"), "producer": producer, "retry": False, "task_id": str(uuid4())}
-        if policy.plain and self.arguments:
-            self._publish_plain(policy, options)
-            return
-        options["headers"] = {**options.get("headers", {}), RUN_HEADER: str(self.run_id)}
-        current_app.send_task(
+    @cached_property
+    def policy(self) -> Policy:
+        return registry.policy(self.job)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.policy.plain and self.arguments is not None
+
+    @property
+    def needs_hooks(self) -> bool:
+        return self.context is None and self.arguments is not None
+
+    @property
+    def our_headers(self) -> dict[str, Any]:
+        if not self.is_plain:
+            return {RUN_HEADER: str(self.run_id)}
+        return {
+            BEAT_HEADER: True,
+            **({RUN_HEADER: str(self.run_id)} if self.policy.watch else {UNWATCHED_HEADER: True}),
+        }
+
+    @property
+    def celery_options(self) -> dict[str, Any]:
+        """What is ours to decide, whatever the row or the call says."""
+        if self.is_plain:  # A worker without our apps knows nothing of the ticket, so the message must expire too.
+            return {"retries": self.retries, **({"expires": self.late_at} if self.late_at else {})}
+        hidden = {"argsrepr": f"(run {self.run_id})", "kwargsrepr": "{}"}
+        return {"ignore_result": True, "time_limit": None, "soft_time_limit": None, "expires": None, **hidden}
+
+    def bare(self, app: Celery, args: Any, kwargs: Any) -> Any:
+        """The headers, properties, body and event that Celery would make, were there no hooks and no options."""
+        return app.amqp.as_task_v2(
+            str(self.task_id),
             self.job,
-            **{**options, "queue": self.queue, "ignore_result": True, "time_limit": None, "soft_time_limit": None},
-            argsrepr=f"(run {self.run_id})",
-            add_to_parent=False,
+            args,
+            kwargs,
+            reply_to=app.thread_oid,
+            create_sent_event=app.conf.task_send_sent_event,
+            **self.celery_options,
         )
 
-    def _publish_plain(self, policy: Policy, options: dict[str, Any]) -> None:
-        ours = {RUN_HEADER: str(self.run_id)} if policy.watch else {UNWATCHED_HEADER: True}
-        options["headers"] = {**options.get("headers", {}), BEAT_HEADER: True, **ours}
-        if policy.queue or policy.deployment:
-            options["queue"] = self.queue
-        if self.late_at:  # A worker without our apps knows nothing of the ticket.
-            options["expires"] = self.late_at
-        if self.retries:
-            options["retries"] = self.retries
-        args, kwargs = loads(self.arguments)
-        # As stock beat does, so that a base class's own apply_async is called.
-        if task := current_app.tasks.get(self.job):
-            task.apply_async(args, kwargs, **options)
-        else:
-            current_app.send_task(self.job, args, kwargs, **options)
+    def publication(self, app: Celery) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """The arguments of `Producer.publish`, and the fields of the event "task-sent" if that is wanted."""
+        # Release 1 stored no context with an enqueued run, and its options have the same shape.
+        context = loads(self.context or self.options or "{}")
+        args, kwargs = loads(self.arguments) if self.is_plain else ((), {})
+        headers, properties, body, event = self.bare(app, args, kwargs)
+        if changed := context.pop("body", None):
+            body = (*(body if self.retries else changed)[:2], changed[2]) if self.is_plain else body
+        queue = self.queue or app.conf.task_default_queue
+        context.pop("queue", None)
+        if not (context.get("exchange") and context.get("routing_key")):
+            context |= {"exchange": "", "routing_key": queue}
+        try:
+            declare = [app.amqp.queues[name] for name in context.pop("declare", [queue])]
+        except KeyError:
+            raise LookupError(f"The queue {queue!r} is not in task_queues.") from None
+        headers |= {**(context.pop("headers", None) or {}), **self.our_headers}
+        if self.task_id != self.run_id:
+            headers["id"] = str(self.task_id)
+        if self.policy.watch:
+            headers[SENT_HEADER] = [self.queue, self.sent_at]
+        if self.is_plain and self.late_at:
+            properties["expiration"] = max(0, self.late_at.timestamp() - time.time())
+        route = {"queue": queue, "exchange": context["exchange"], "routing_key": context["routing_key"]}
+        publish = {"serializer": app.conf.task_serializer, "delivery_mode": 2, **properties, **context}
+        return {"body": body, "headers": headers, "declare": declare, **publish}, event and {**event, **route}

@@ -1,131 +1,111 @@
-"""Sends a message for each run that could start now. Any process may: marking a ticket as sent picks one sender."""
+"""Publishes the runs that admission chooses. Any process may: marking a ticket as sent picks one sender."""
 
 import logging
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
-from uuid import UUID
 
+from django.db import transaction
 from kombu import Producer
 
 from teei.jobs import conf, db
 from teei.jobs.compat import publishing
+from teei.jobs.compat.tasks import this_app
+from teei.jobs.delivery import admission, first_sends
 from teei.jobs.delivery.broker import BrokerDown, broker
+from teei.jobs.delivery.first_sends import Hooks
 from teei.jobs.delivery.messages import Message
-from teei.jobs.ledger.claim import UNPAUSED, Claim
-from teei.jobs.ledger.finish import AttemptResult, close
-from teei.jobs.models import AttemptOutcome, RunOutcome, Ticket
-from teei.jobs.policies import registry
-from teei.jobs.text import summary
+from teei.jobs.ledger.finish import finish_waiting
+from teei.jobs.models import RunOutcome, Ticket
+from teei.jobs.policies.policy import Policy
 
 logger = logging.getLogger("jobs")
 
-BATCH = 250
-
-MARK_SENT = """
-WITH chosen AS MATERIALIZED ({choice} FOR NO KEY UPDATE OF t SKIP LOCKED), marked AS (
-    UPDATE teei_jobs_ticket t SET sent_at = statement_timestamp(), sends = t.sends + 1
-    WHERE t.run_id = ANY(ARRAY(SELECT run_id FROM chosen))
-    RETURNING t.run_id, t.job, t.queue, t.late_at, t.retries, t.due_at
-)
-SELECT t.run_id, t.job, t.queue, t.late_at, t.retries, r.options, r.arguments
-FROM marked t, LATERAL (
-    SELECT options, CASE WHEN cursor_id IS NOT NULL OR origin = 'manual' THEN arguments END AS arguments
-    FROM teei_jobs_run WHERE id = t.run_id LIMIT 1
-) r
-ORDER BY t.due_at
-"""
-
-# Runs that may not overlap take turns: the one under way, then the oldest. A backfill yields to the schedule.
-ITS_TURN = """(NOT t.exclusive OR t.started_at IS NOT NULL OR NOT EXISTS (
-    SELECT FROM teei_jobs_ticket o WHERE o.cursor_id = t.cursor_id AND o.exclusive AND (
-        o.started_at IS NOT NULL
-        OR (o.origin = 'backfill', o.due_at, o.run_id) < (t.origin = 'backfill', t.due_at, t.run_id)
-            AND o.due_at <= statement_timestamp() AND (t.origin <> 'manual' OR o.origin = 'manual')
-    )
-))"""
-
-UNSENT = f"""
-SELECT t.run_id FROM teei_jobs_ticket t
-WHERE t.lane = %(lane)s AND t.sent_at IS NULL AND t.claimed_at IS NULL AND t.due_at <= statement_timestamp()
-    AND coalesce(t.late_at > statement_timestamp(), true) AND {ITS_TURN} AND {UNPAUSED}
-"""
-
-SENT_IN_LANE = "FROM teei_jobs_ticket WHERE lane = %(lane)s AND lane <> '' AND sent_at IS NOT NULL"
-
-# A seat is taken at the claim, so a run that no worker wants holds none. Its message keeps a seat for it for two
-# seconds; then the next run is offered the seat, though never more runs of one job than there are seats.
-SEND_IN_LANE = MARK_SENT.format(
-    choice=f"""{UNSENT} AND t.job NOT IN (SELECT job {SENT_IN_LANE} GROUP BY job HAVING count(*) >= %(seats)s)
-    ORDER BY t.due_at LIMIT greatest(0, %(seats)s
-        - (SELECT count(*) FROM teei_jobs_ticket WHERE lane = %(lane)s AND seat IS NOT NULL)
-        - (SELECT count(*) {SENT_IN_LANE} AND sends = 1 AND sent_at > statement_timestamp() - interval '2 s'))"""
-)
-SEND_ALL = MARK_SENT.format(choice=f"{UNSENT} ORDER BY t.due_at LIMIT {BATCH}")
-SEND_OF_CURSOR = MARK_SENT.format(choice=f"{UNSENT} AND t.cursor_id = %(cursor)s ORDER BY t.due_at LIMIT 1")
-SEND_ONE = MARK_SENT.format(choice=f"{UNSENT} AND t.run_id = %(run)s")
+BATCH = 500
 
 
-def offer(lane: str, *, run_id: UUID | None = None, cursor_id: int | None = None) -> int:
-    """Send what could start in a lane. Outside lanes (""), the offer can be narrowed to a run or a periodic task."""
-    if lane:
-        return send(SEND_IN_LANE, lane=lane, seats=conf.seats(lane))
-    sql = SEND_OF_CURSOR if cursor_id else SEND_ONE if run_id else SEND_ALL
-    return send(sql, lane=lane, run=run_id, cursor=cursor_id)
+def send_ready(most: int = BATCH, hooks: Hooks | None = None, **choice: Any) -> int:
+    """Send what admission allows of the `choice`, which is that of `admit`. Returns how many runs it chose."""
+    hooks = hooks or Hooks()
+    broker.require()
+    chosen = admission.admit(most, not_jobs=hooks.stuck, **choice)
+    # First those that wait for nobody's hooks.
+    try:
+        _publish([message for message in chosen if not message.needs_hooks])
+    except BrokerDown:
+        _take_back([message for message in chosen if message.needs_hooks])
+        raise
+    _publish(first_sends.store(hooks.make([message for message in chosen if message.needs_hooks])))
+    return len(chosen)
 
 
-def ring(lane: str, *, run_id: UUID | None = None, cursor_id: int | None = None) -> None:
-    """Offer now what the owner would offer within a second. It is only a shortcut, so it never raises."""
-    if conf.armed():
-        with suppress(BrokerDown, *db.OUTAGE):
-            offer(lane, run_id=run_id, cursor_id=cursor_id)
+def send_now(policy: Policy, *, enqueued_only: bool = False) -> None:
+    """Send the next run of a job, or fill its lane. A dispatcher would do so within a second, so this never raises."""
+    if not conf.armed():
+        return
+    try:
+        if policy.lane:
+            send_ready(lane=policy.lane, enqueued_only=enqueued_only)
+        else:
+            send_ready(1, lane="", job=policy.name, enqueued_only=enqueued_only)
+    except (BrokerDown, *db.OUTAGE):
+        pass
+    except Exception:
+        logger.exception("A run of %s could not be sent at once, and waits for a dispatcher.", policy.name)
 
 
-def send(marking: str, **params: Any) -> int:
-    """Run a `MARK_SENT` statement, and publish its messages."""
-    with broker.producer() as producer:
-        messages = [Message(**row) for row in db.rows(marking, **params)]
-        done = 0
+def send_on_commit(policy: Policy, *, enqueued_only: bool = False) -> None:
+    transaction.on_commit(lambda: send_now(policy, enqueued_only=enqueued_only), conf.database())
+
+
+def _publish(messages: list[Message]) -> None:
+    if mended := [message.run_id for message in messages if message.send_error]:
+        Ticket.objects.filter(pk__in=mended).update(send_error="")
+    done = 0
+    try:
         for batch in _batches(messages):
-            try:
-                _publish(batch, producer)
-            except publishing.broker_errors(producer):
-                # It may have arrived. That is harmless for a job, but a plain task's worker may not be ours.
-                unsent = messages[done + _is_plain(batch[0]) :]
-                Ticket.objects.filter(pk__in=[message.run_id for message in unsent]).update(sent_at=None, sends=0)
-                raise
-            done += len(batch)
-        return done
-
-
-def _is_plain(message: Message) -> bool:
-    return registry.policy(message.job).plain
+            made = list(_publications(batch))  # Outside the block, which takes a KeyError for the broker's.
+            with broker.producer() as producer:
+                done += batch[0].is_plain  # It may arrive. That is harmless for a job, but its worker may not be ours.
+                with publishing.batch(producer) if len(made) > 1 else nullcontext():
+                    for message, publication, event in made:
+                        _publish_one(producer, message, publication, event)
+            done += len(batch) - batch[0].is_plain
+    except BrokerDown:
+        _take_back(messages[done:])
+        raise
 
 
 def _batches(messages: list[Message]) -> Iterator[list[Message]]:
     """Nobody knows how much of a failed batch arrived. So plain tasks go alone, and at most one is ever in doubt."""
-    for _, together in groupby(messages, lambda message: message.run_id if _is_plain(message) else None):
+    for _, together in groupby(messages, lambda message: message.run_id if message.is_plain else None):
         yield list(together)
 
 
-def _publish(batch: list[Message], producer: Producer) -> None:
-    """In one round trip. A message that cannot be made fails its run, and is left out."""
-    with publishing.batch(producer) if len(batch) > 1 else nullcontext():
-        for message in batch:
-            policy = registry.policy(message.job)
-            try:
-                message.publish(producer, policy)
-            except publishing.broker_errors(producer):
-                raise
-            except Exception as error:
-                logger.exception("Run %s of %s cannot be sent.", message.run_id, message.job)
-                close_unclaimed(message.run_id, RunOutcome.FAILED, f"Its message cannot be made: {summary(error)}")
-            else:
-                if not policy.watch:
-                    close_unclaimed(message.run_id, RunOutcome.SENT, "")
+def _publications(batch: list[Message]) -> Iterator[tuple[Message, dict[str, Any], dict[str, Any] | None]]:
+    app = this_app()
+    for message in batch:
+        try:
+            yield message, *message.publication(app)
+        except Exception as error:
+            first_sends.report(message, error)
 
 
-def close_unclaimed(run_id: UUID, outcome: RunOutcome, reason: str) -> None:
-    for ticket in Ticket.objects.filter(pk=run_id, claimed_at=None):
-        close(Claim.of(ticket), AttemptResult(AttemptOutcome.FAILED, reason), outcome)
+def _publish_one(producer: Producer, message: Message, publication: dict[str, Any], event: Any) -> None:
+    try:
+        producer.publish(**publication, retry=False)
+    except publishing.broker_errors(producer):
+        raise
+    except Exception as error:
+        first_sends.report(message, error)
+        return
+    if event:
+        this_app().events.Dispatcher(enabled=False).publish("task-sent", event, producer, retry=False)
+    if not message.policy.watch:
+        finish_waiting(message.run_id, RunOutcome.SENT)
+
+
+def _take_back(messages: list[Message]) -> None:
+    if messages:
+        Ticket.objects.filter(pk__in=[message.run_id for message in messages]).update(sent_at=None, sends=0)

@@ -1,6 +1,6 @@
 """The fenced transaction: the only place where an attempt's effects commit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -8,34 +8,17 @@ from typing import Any
 from django.db.transaction import TransactionManagementError
 from psycopg.pq import TransactionStatus
 
-from teei.jobs import db, prepared
-from teei.jobs.effects import keys
+from teei.jobs import db
+from teei.jobs.effects import witness
 from teei.jobs.errors import Fenced
 from teei.jobs.ledger.claim import Claim
 
-# The lock holds off whatever would raise the fence until this transaction ends; the tag lets the owner end it if the
-# process freezes. Inserting into the gate queues a trigger that checks the deadline at COMMIT itself.
-HELD = """
-WITH held AS (
-    SELECT deadline, set_config('application_name', %(tag)s, true) FROM teei_jobs_ticket
-    WHERE run_id = %(run)s AND fence = %(fence)s AND coalesce(deadline > clock_timestamp(), true)
-    FOR KEY SHARE
-), gate AS (
-    INSERT INTO teei_jobs_gate SELECT deadline FROM held WHERE %(gated)s
-)"""
+ENTER = "SELECT '' AS fresh WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)"
 
-ENTER = " SELECT '' AS fresh FROM held"
-
-# In a fixed order, so that two batches with keys in common wait for each other instead of deadlocking.
-TAKE_KEYS = f""", fresh AS (
-    INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
-    SELECT {keys.ROOT}, digest, %(run)s, statement_timestamp()
-    FROM {{source}}, unnest(%(digests)s::uuid[]) AS digest ORDER BY digest
-    ON CONFLICT DO NOTHING RETURNING digest
-)"""
-FRESH = "(SELECT replace(string_agg(digest::text, ' '), '-', '') FROM fresh) AS fresh"
-
-ENTER_WITH_KEYS = f"{TAKE_KEYS.format(source='held')} SELECT {FRESH} FROM held"
+ENTER_WITH_KEYS = """
+SELECT teei_jobs_take_keys_v1(%(run)s, %(job)s, %(digests)s::uuid[]) AS fresh
+WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+"""
 
 _inside: ContextVar[Claim | None] = ContextVar("teei_fenced_by", default=None)
 
@@ -48,10 +31,8 @@ def inside(claim: Claim) -> bool:
 @contextmanager
 def transaction(claim: Claim, digests: Sequence[str] = ()) -> Iterator[set[str]]:
     """Commit the block only if `hold` is still valid, together with the given keys. Yields those that are new."""
-    with entered(
-        claim, ENTER_WITH_KEYS if digests else ENTER, may_roll_back=not digests, digests=array(digests)
-    ) as row:
-        yield set((row["fresh"] or "").split())
+    with entered(claim, ENTER_WITH_KEYS if digests else ENTER, may_roll_back=not digests, digests=digests) as row:
+        yield set(row["fresh"].split())
 
 
 @contextmanager
@@ -67,17 +48,18 @@ def entered(claim: Claim, sql: str, /, *, may_roll_back: bool = False, **params:
         _require_intact(may_roll_back)
 
 
-def statement(claim: Claim, sql: str, /, **params: Any) -> dict[str, Any]:
-    """Run `sql`, which goes on from `HELD` and selects one row from `held`. Alone, it is a fenced transaction."""
-    rows = prepared.rows(
-        HELD + sql,
-        run=claim.run_id,
-        fence=claim.fence,
-        tag=claim.tag,
-        gated=not claim.borrowed,
-        job=claim.job,
-        **params,
-    )
+def statement(claim: Claim, sql: str, /, digests: Collection[str] | None = None, **params: Any) -> dict[str, Any]:
+    """Run `sql`, which calls fence_v1.sql and gives one row if that holds. Alone, it is a fenced transaction."""
+    with witness.present.writing("keys" if digests else "bookkeeping", digests or ()):
+        rows = db.rows(
+            sql,
+            run=claim.run_id,
+            fence=claim.fence,
+            job=claim.job,
+            checks_deadline=not claim.borrowed,
+            digests=None if digests is None else array(digests),
+            **params,
+        )
     if not rows:
         raise Fenced
     return rows[0]

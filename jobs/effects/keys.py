@@ -1,18 +1,25 @@
 """Keys: how a business fact becomes a row under a unique constraint, and how keys follow a rename."""
 
+from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from hashlib import blake2b
 from typing import Any, TypeAlias
 from uuid import UUID
 
 from teei.jobs import db
+from teei.jobs.effects import witness
+from teei.jobs.effects.fence import array
 from teei.jobs.models import Alias, RunSummary
 from teei.jobs.policies.policy import Policy
 
 Key: TypeAlias = "str | int | UUID | date | tuple[Key, ...] | list[Any]"
 
-#: The name that a job's keys are stored under.
-ROOT = "coalesce((SELECT root FROM teei_jobs_alias WHERE name = %(job)s), %(job)s)"
+# A job's keys are stored under its first name.
+KNOWN = """
+SELECT replace(digest::text, '-', '') AS digest, run_id FROM teei_jobs_key
+WHERE job = coalesce((SELECT root FROM teei_jobs_alias WHERE name = %(job)s), %(job)s)
+    AND digest = ANY(%(digests)s::uuid[])
+"""
 
 MERGE_KEYS = """
 INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
@@ -40,7 +47,10 @@ def text(key: Any) -> str:
 
 def digest(scope: str, key: Any) -> str:
     """32 hex digits, stored as a UUID. Stored keys depend on this exact recipe: it can never change."""
-    return blake2b(f"{scope}\0{text(key)}".encode(errors="surrogatepass"), digest_size=16).hexdigest()
+    spelled = text(key)
+    digested = blake2b(f"{scope}\0{spelled}".encode(errors="surrogatepass"), digest_size=16).hexdigest()
+    witness.present.named(digested, spelled)
+    return digested
 
 
 def effect(key: Any, sweep: str = "") -> str:
@@ -49,6 +59,11 @@ def effect(key: Any, sweep: str = "") -> str:
 
 def enqueued(key: Any) -> str:
     return digest("enqueue", key)
+
+
+def known(job: str, digests: Iterable[str]) -> dict[str, UUID]:
+    """Those of the digests that are committed, each with the run that took it."""
+    return {row["digest"]: row["run_id"] for row in db.rows(KNOWN, job=job, digests=array(digests))}
 
 
 def follow_rename(policy: Policy) -> None:

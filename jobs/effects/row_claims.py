@@ -7,19 +7,25 @@ from teei.jobs.effects.sweeps.options import require_count
 from teei.jobs.effects.sweeps.rows import Rows
 from teei.jobs.ledger.claim import Claim
 
-#: Claim `c` no longer binds. Raising a fence waits for the attempt's open transaction, so its effects are all in.
-LAPSED = "NOT EXISTS (SELECT FROM teei_jobs_ticket t WHERE t.run_id = c.run_id AND t.fence = c.fence)"
-
 # A claim is deleted and inserted, never updated. So a statement that sees one also sees the ticket it was made under.
-CLEAR = f""", cleared AS (
+# It lapses with its fence, and raising that waits for the attempt's open transaction, so its effects are all in.
+CLEAR = """
+WITH held AS MATERIALIZED (
+    SELECT WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+), cleared AS (
     DELETE FROM teei_jobs_rowclaim WHERE ctid = ANY(ARRAY(
         SELECT c.ctid FROM teei_jobs_rowclaim c, held
-        WHERE c."table" = %(table)s AND c."row" = ANY(%(ids)s::text[]) AND {LAPSED} FOR UPDATE OF c SKIP LOCKED
+        WHERE c."table" = %(table)s AND c."row" = ANY(%(ids)s::text[])
+            AND NOT EXISTS (SELECT FROM teei_jobs_ticket t WHERE t.run_id = c.run_id AND t.fence = c.fence)
+        FOR UPDATE OF c SKIP LOCKED
     ))
 ) SELECT 1 FROM held"""
 
 # Inserted in a fixed order, so that two attempts that want the same rows cannot deadlock.
-TAKE = """, free AS (
+TAKE = """
+WITH held AS MATERIALIZED (
+    SELECT WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+), free AS (
     SELECT id FROM held, unnest(%(ids)s::text[]) WITH ORDINALITY AS ids (id, place)
     WHERE NOT EXISTS (SELECT FROM teei_jobs_rowclaim WHERE "table" = %(table)s AND "row" = id)
     ORDER BY place LIMIT %(wanted)s
@@ -29,13 +35,16 @@ TAKE = """, free AS (
     ON CONFLICT DO NOTHING RETURNING "row"
 ) SELECT (SELECT count(*) FROM free) AS free, ARRAY(TABLE won) AS won FROM held"""
 
-GIVE_BACK = """, given AS (
+GIVE_BACK = """
+WITH held AS MATERIALIZED (
+    SELECT WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+), given AS (
     DELETE FROM teei_jobs_rowclaim USING held
     WHERE "table" = %(table)s AND "row" = ANY(%(ids)s::text[]) AND run_id = %(run)s AND fence = %(fence)s
 ) SELECT 1 FROM held"""
 
 
-def claim(claim: Claim, rows: Rows, limit: int) -> list[Any]:
+def claim_rows(claim: Claim, rows: Rows, limit: int) -> list[Any]:
     require_count("limit", limit, 0)
     fence.require_outside(claim, "run.claim", "other attempts would wait for it, and not see the claim")
     if rows.locks:

@@ -1,108 +1,22 @@
 """A worker takes a run, and keeps it for as long as it renews its lease."""
 
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from django.db import IntegrityError
 
-from teei.jobs import conf, db, prepared
-from teei.jobs.models import Origin, RunSummary, Ticket
+from teei.jobs import conf, db
+from teei.jobs.models import Ticket
 from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.policies.policy import Policy
 
-
-@dataclass(frozen=True)
-class Claim:
-    """Proof that an attempt once held a run. It is valid for as long as the ticket has the same fence."""
-
-    run_id: UUID
-    fence: int
-    job: str
-    cursor_id: int | None
-    origin: str
-    slot: datetime
-    lane: str
-    exclusive: bool
-    attempt: int
-    failures_in_a_row: int
-    degraded: str
-    started_at: datetime | None
-    claimed_at: datetime | None
-    lost_attempts: int
-    at_most_once: bool
-    zone: str = "UTC"
-    arguments: str = NO_ARGUMENTS
-    #: Its caller runs it, and no message is involved.
-    inline: bool = False
-    #: It runs inside its caller's transaction, where nobody else can see it, and whose commit is not ours to refuse.
-    borrowed: bool = False
-
-    COLUMNS = (
-        "run_id",
-        "fence",
-        "job",
-        "cursor_id",
-        "origin",
-        "slot",
-        "lane",
-        "exclusive",
-        "attempt",
-        "failures_in_a_row",
-        "degraded",
-        "started_at",
-        "claimed_at",
-        "lost_attempts",
-        "at_most_once",
-    )
-
-    @classmethod
-    def of(cls, ticket: Ticket) -> "Claim":
-        return cls(**{column: getattr(ticket, column) for column in cls.COLUMNS})
-
-    @property
-    def tag(self) -> str:
-        """The `application_name` of its fenced transactions."""
-        return f"teei:{self.run_id.hex}:{self.fence}"
-
-    @property
-    def subject(self) -> str | None:
-        """The marker that its outcome moves, if any."""
-        if self.origin == Origin.SCHEDULE and self.cursor_id:
-            return RunSummary.of_cursor(self.cursor_id)
-        return RunSummary.of_job(self.job) if self.origin == Origin.ENQUEUE else None
-
-
-#: A pause holds back every run of ticket `t`'s periodic task or group, except one that a person asked for.
-UNPAUSED = """NOT EXISTS (
-    SELECT FROM teei_jobs_pause p
-    WHERE (p.cursor_id = t.cursor_id OR p."group" = t."group") AND t.origin <> 'manual'
-        AND (p.until IS NULL OR p.until > statement_timestamp())
+CLAIM = """
+SELECT * FROM teei_jobs_claim_v1(
+    %(run)s, %(job)s, %(worker)s, %(task_id)s, %(retries)s::int, %(inline)s, %(lease)s, %(limit)s,
+    %(lost_attempts)s::int, %(at_most_once)s, %(lane)s, %(seats)s::int
 )"""
-
-# The slot is read from the ticket: a claim that waited for the owner to move it sees only that row afresh.
-CLAIM = f"""
-UPDATE teei_jobs_ticket t SET
-    fence = t.fence + 1, job = %(job)s, worker = %(worker)s, task_id = %(task_id)s,
-    claimed_at = clock_timestamp(), started_at = coalesce(t.started_at, clock_timestamp()),
-    lease = %(lease)s, lease_until = clock_timestamp() + least(%(lease)s, %(limit)s::interval),
-    deadline = clock_timestamp() + %(limit)s::interval,
-    lost_attempts = %(lost_attempts)s, at_most_once = %(at_most_once)s, lane = %(lane)s, seat = {{seat}},
-    sent_at = NULL, sends = 0, late_at = NULL, answer_by = NULL
-FROM teei_jobs_run r
-WHERE t.run_id = %(run)s AND r.id = %(run)s AND t.claimed_at IS NULL AND {{ready}}
-RETURNING {", ".join(f"t.{column}".replace("t.failures_in_a_row", "t.strikes AS failures_in_a_row") for column in Claim.COLUMNS)}, r.zone, r.arguments  # noqa: E501
-"""
-
-READY = f"""t.due_at <= clock_timestamp() AND coalesce(t.late_at > clock_timestamp(), true)
-    AND t.retries <= %(retries)s AND {UNPAUSED}"""
-
-TAKEN_SEATS = "FROM teei_jobs_ticket s WHERE s.lane = %(lane)s AND s.seat IS NOT NULL"
-FREE_SEAT = f"(SELECT min(n) FROM generate_series(1, %(seats)s) n WHERE n NOT IN (SELECT seat {TAKEN_SEATS}))"
-
-CLAIM_INLINE = CLAIM.format(seat="NULL", ready="true")
-CLAIM_FREELY = CLAIM.format(seat="NULL", ready=READY)
-CLAIM_IN_LANE = CLAIM.format(seat=FREE_SEAT, ready=f"{READY} AND (SELECT count(*) {TAKEN_SEATS}) < %(seats)s")
 
 # A run that must wait for a seat, its turn or a resume goes back among the unsent. Any other message was a duplicate.
 TURN_AWAY = """
@@ -126,14 +40,50 @@ WHERE claimed_at IS NOT NULL AND task_id = %(task_id)s AND worker = %(worker)s
 """
 
 
-def claim(run_id: UUID, policy: Policy, *, worker: str, task_id: str, retries: int = 0) -> Claim | None:
-    """Claim a run for a message, or record that the message did nothing."""
-    sql = CLAIM_IN_LANE if policy.lane else CLAIM_FREELY
+@dataclass(frozen=True)
+class Claim:
+    """Proof that an attempt once held a run. It is valid for as long as the ticket has the same fence."""
+
+    run_id: UUID
+    fence: int
+    job: str
+    cursor_id: int | None
+    origin: str
+    slot: datetime
+    lane: str
+    exclusive: bool
+    attempt: int
+    failures_in_a_row: int
+    degraded: str
+    started_at: datetime | None
+    lost_attempts: int
+    at_most_once: bool
+    zone: str = "UTC"
+    arguments: str = NO_ARGUMENTS
+    context: str | None = None
+    #: Its caller runs it, and no message is involved.
+    inline: bool = False
+    #: It runs inside its caller's transaction, where nobody else can see it, and whose commit is not ours to refuse.
+    borrowed: bool = False
+
+    @classmethod
+    def of(cls, ticket: Ticket) -> "Claim":
+        """For ending a run from outside, whether or not an attempt holds it."""
+        return cls(**{each.name: getattr(ticket, each.name) for each in fields(cls) if hasattr(ticket, each.name)})
+
+    @property
+    def tag(self) -> str:
+        """The `application_name` that fence_v1.sql gives its transactions."""
+        return f"teei:{self.run_id.hex}:{self.fence}"
+
+
+def claim_for_message(run_id: UUID, policy: Policy, *, worker: str, task_id: str, retries: int = 0) -> Claim | None:
+    """Claim a run, or record that the message did nothing."""
     # Two claims may pick the same seat; the index lets one through, and the other looks again.
     for _ in range(3):
         try:
-            if won := _claim(sql, run_id, policy, worker, task_id, retries):
-                return won
+            if claim := _claim(run_id, policy, worker=worker, task_id=task_id, retries=retries, inline=False):
+                return claim
             break
         except IntegrityError:
             continue
@@ -146,28 +96,22 @@ def claim_inline(run_id: UUID, policy: Policy, *, worker: str) -> Claim | None:
     borrowed = db.connection().in_atomic_block
     try:
         with db.atomic():
-            claim = _claim(CLAIM_INLINE, run_id, policy, worker, "", 0)
+            claim = _claim(run_id, policy, worker=worker, task_id="", retries=0, inline=True)
     except IntegrityError:
         return None
     return claim and replace(claim, inline=True, borrowed=borrowed)
 
 
-def _claim(sql: str, run_id: UUID, policy: Policy, worker: str, task_id: str, retries: int) -> Claim | None:
-    claimed = prepared.rows(
-        sql,
-        run=run_id,
-        job=policy.name,
-        worker=worker,
-        task_id=task_id,
-        retries=retries,
-        lease=timedelta(seconds=policy.lease),
-        limit=policy.time_limit and timedelta(seconds=policy.time_limit),
-        lost_attempts=policy.lost_attempts or policy.attempts,
-        at_most_once=policy.at_most_once,
-        lane=policy.lane,
-        seats=policy.lane and conf.seats(policy.lane),
-    )
-    return Claim(**claimed[0]) if claimed else None
+def _claim(run_id: UUID, policy: Policy, **claimant: Any) -> Claim | None:
+    terms: dict[str, Any] = {
+        "job": policy.name,
+        "lane": policy.lane,
+        "lost_attempts": policy.lost_attempts or policy.attempts,
+        "at_most_once": policy.at_most_once,
+    }
+    seats = conf.seats(policy.lane) if policy.lane else None
+    found = db.rows(CLAIM, run=run_id, lease=policy.lease, limit=policy.time_limit, seats=seats, **terms, **claimant)
+    return Claim(run_id, **terms, **found[0]) if found else None
 
 
 def renew(claim: Claim) -> bool:

@@ -3,87 +3,30 @@
 import random
 from dataclasses import dataclass, replace
 from typing import Any
+from uuid import UUID
 
-from teei.jobs import prepared, signals
+from teei.jobs import db, signals
 from teei.jobs.ledger.claim import Claim
-from teei.jobs.models import Attempt, AttemptOutcome, RunOutcome
-from teei.jobs.models.sweeps import Sweep
+from teei.jobs.models import Attempt, AttemptOutcome, RunOutcome, Skip, Sweep, Ticket
 from teei.jobs.policies.policy import Policy
 
 MOST_DOUBLINGS = 8
 #: A job that stops its own worker every time looks just like a deploy, until it has done so this often.
 MOST_INTERRUPTIONS = 10
 
-# Past the deadline, only an ending that says the attempt was cut off is accepted.
-VALID = "run_id = %(run)s AND fence = %(fence)s AND (%(cut_off)s OR coalesce(deadline > clock_timestamp(), true))"
-
-LOG_ATTEMPT = """
-INSERT INTO teei_jobs_attempt (
-    run_id, fence, number, worker, task_id, due_at, started_at, deadline, ended_at, outcome, reason, traceback
-)
-SELECT run_id, fence, attempt, worker, task_id, greatest(due_at, slot), claimed_at, deadline, statement_timestamp(),
-    %(ended)s, %(reason)s, %(traceback)s
-FROM t WHERE claimed_at IS NOT NULL
-"""
-
-MARK = """, marked AS (
-    INSERT INTO teei_jobs_marker AS m (
-        subject, last_outcome, last_reason, last_slot, last_run, last_completed, last_success, last_success_slot,
-        last_degraded, degraded_since, failures, failing_since, last_undispatched
-    )
-    SELECT %(subject)s, %(outcome)s, %(reason)s, slot, started_at, CASE WHEN %(completed)s THEN now END,
-        CASE WHEN %(outcome)s = 'succeeded' THEN now END, CASE WHEN %(outcome)s = 'succeeded' THEN slot END,
-        CASE WHEN %(outcome)s = 'degraded' THEN now END, CASE WHEN %(outcome)s = 'degraded' THEN now END,
-        %(bad)s::boolean::int, CASE WHEN %(bad)s THEN now END, CASE WHEN %(outcome)s = 'undispatched' THEN now END
-    FROM t, statement_timestamp() AS now
-    WHERE NOT EXISTS (
-        SELECT FROM teei_jobs_marker
-        WHERE subject = %(subject)s AND %(may_lag)s AND last_outcome = 'succeeded'
-            AND last_success > now - interval '1 s'
-    )
-    ON CONFLICT (subject) DO UPDATE SET
-        last_outcome = excluded.last_outcome,
-        last_reason = excluded.last_reason,
-        last_slot = greatest(m.last_slot, excluded.last_slot),
-        last_run = greatest(m.last_run, excluded.last_run),
-        last_completed = greatest(m.last_completed, excluded.last_completed),
-        last_success = greatest(m.last_success, excluded.last_success),
-        last_success_slot = greatest(m.last_success_slot, excluded.last_success_slot),
-        last_degraded = greatest(m.last_degraded, excluded.last_degraded),
-        last_undispatched = greatest(m.last_undispatched, excluded.last_undispatched),
-        degraded_since = CASE WHEN %(outcome)s = 'degraded' THEN least(m.degraded_since, excluded.degraded_since) END,
-        failures = CASE WHEN %(bad)s THEN m.failures + 1 ELSE 0 END,
-        failing_since = CASE WHEN %(bad)s THEN least(m.failing_since, excluded.failing_since) END
-)"""
-
-CLOSE = f"""
-WITH t AS (DELETE FROM teei_jobs_ticket WHERE {VALID} RETURNING *), logged AS ({LOG_ATTEMPT}){{mark}}
-UPDATE teei_jobs_run r SET
-    outcome = %(outcome)s, reason = %(reason)s, result_json = %(result)s, unsettled = %(bad)s, fence = t.fence + 1,
-    started_at = coalesce(r.started_at, t.started_at), ended_at = statement_timestamp(),
-    completed_at = CASE WHEN %(completed)s THEN statement_timestamp() END,
-    last_attempt = t.attempt - (t.claimed_at IS NULL)::int
-FROM t WHERE r.id = %(run)s
-RETURNING 1
-"""
-CLOSE_AND_MARK = CLOSE.format(mark=MARK)
-CLOSE_ONLY = CLOSE.format(mark="")
-
-# A lost attempt (no delay) keeps its due time, and with it its place at the head of its lane.
-RELEASE = f"""
-WITH t AS (SELECT * FROM teei_jobs_ticket WHERE {VALID} FOR UPDATE), logged AS ({LOG_ATTEMPT})
-UPDATE teei_jobs_ticket SET
-    fence = t.fence + 1, attempt = %(attempt)s, strikes = %(strikes)s, degraded = %(degraded)s,
-    due_at = coalesce(clock_timestamp() + %(delay)s::float8 * interval '1 s', t.due_at),
-    retries = coalesce(%(retries)s::int, t.retries),
-    sent_at = clock_timestamp() + %(expected_in)s::float8 * interval '1 s',
-    claimed_at = NULL, lease_until = NULL, deadline = NULL, seat = NULL
-FROM t WHERE teei_jobs_ticket.run_id = %(run)s
-RETURNING 1
-"""
-
 CUT_OFF = (AttemptOutcome.LOST, AttemptOutcome.TIMED_OUT, AttemptOutcome.CANCELLED)
 BAD = (RunOutcome.FAILED, RunOutcome.UNCERTAIN, RunOutcome.UNDISPATCHED)
+
+FINISH = """
+SELECT teei_jobs_finish_v1(
+    %(run)s, %(fence)s::int, %(outcome)s, %(reason)s, %(skip)s, %(how)s, %(cut_off)s, %(traceback)s, %(result)s
+) AS stored"""
+
+RELEASE = """
+SELECT teei_jobs_release_v1(
+    %(run)s, %(fence)s::int, %(how)s, %(cut_off)s, %(reason)s, %(traceback)s,
+    %(attempt)s::int, %(failures)s::int, %(degraded)s, %(delay)s, %(retries)s::int, %(expected_in)s
+) AS stored"""
 
 
 @dataclass(frozen=True)
@@ -93,6 +36,7 @@ class AttemptResult:
     how: AttemptOutcome
     reason: str = ""
     traceback: str = ""
+    #: What the job returned, as JSON.
     result: str | None = None
     #: No further attempt, whatever the policy allows.
     final: bool = False
@@ -100,90 +44,84 @@ class AttemptResult:
     after: float = 0
 
 
-def end(claim: Claim, ending: AttemptResult, policy: Policy | None = None) -> bool:
-    """Store the ending and what follows from it. False if the attempt was no longer valid, and nothing was stored.
+def end_attempt(claim: Claim, result: AttemptResult, policy: Policy | None = None) -> bool:
+    """Store the result and what follows from it. False if the attempt was no longer valid, and nothing was stored.
 
     The reaper passes no policy: the terms for a lost attempt are on the ticket.
     """
-    if ending.how == AttemptOutcome.INTERRUPTED and not _may_hand_back(claim):
-        ending = replace(ending, how=AttemptOutcome.LOST)
-    if ending.how in (AttemptOutcome.SUCCEEDED, AttemptOutcome.DEGRADED, AttemptOutcome.CANCELLED):
-        return close(claim, ending, RunOutcome(ending.how))
-    if ending.how in CUT_OFF and claim.at_most_once:
-        return close(claim, ending, RunOutcome.UNCERTAIN)
+    if result.how in (AttemptOutcome.SUCCEEDED, AttemptOutcome.DEGRADED, AttemptOutcome.CANCELLED):
+        return finish(claim, result, RunOutcome(result.how))
+    if result.how == AttemptOutcome.INTERRUPTED and (claim.at_most_once or _interruptions(claim) >= MOST_INTERRUPTIONS):
+        result = replace(result, how=AttemptOutcome.LOST)
+    # Going on after a budget would start the job from its top, just as a lost attempt's successor would.
+    if claim.at_most_once and result.how in (*CUT_OFF, AttemptOutcome.CONTINUED):
+        return finish(claim, result, RunOutcome.UNCERTAIN)
 
-    strikes = 0 if claim.failures_in_a_row and Sweep.progressed(claim.run_id, claim.fence) else claim.failures_in_a_row
-    if ending.how == AttemptOutcome.CONTINUED:
+    failures = claim.failures_in_a_row
+    if failures and Sweep.progressed(claim.run_id, claim.fence):
+        failures = 0
+    if result.how == AttemptOutcome.CONTINUED:
         # A caller that runs it inline goes straight on, so nobody should send it meanwhile.
         taken = 0 if claim.inline else None
-        return _release(claim, ending, claim.attempt, strikes, delay=0, degraded=ending.reason, expected_in=taken)
-    if ending.how == AttemptOutcome.INTERRUPTED:
-        return _release(claim, ending, claim.attempt, strikes)
+        return _release(claim, result, claim.attempt, failures, delay=0, degraded=result.reason, expected_in=taken)
+    if result.how == AttemptOutcome.INTERRUPTED:
+        return _release(claim, result, claim.attempt, failures)
 
-    strikes += 1
-    if policy is None or ending.how in CUT_OFF:
+    failures += 1
+    if policy is None or result.how in CUT_OFF:
         allowed, delay = claim.lost_attempts, None
     else:
-        allowed, delay = policy.attempts, max(ending.after, backoff(policy.backoff, strikes))
-    if ending.final or strikes >= allowed:
-        return close(
-            claim, ending, RunOutcome.UNDISPATCHED if ending.how == AttemptOutcome.UNDISPATCHED else RunOutcome.FAILED
-        )
-    return _release(claim, ending, claim.attempt + 1, strikes, delay=delay)
+        allowed, delay = policy.attempts, max(result.after, backoff(policy.backoff, failures))
+    if result.final or failures >= allowed:
+        undispatched = result.how == AttemptOutcome.UNDISPATCHED
+        return finish(claim, result, RunOutcome.UNDISPATCHED if undispatched else RunOutcome.FAILED)
+    return _release(claim, result, claim.attempt + 1, failures, delay=delay)
 
 
-def backoff(first: float, strikes: int) -> float:
-    return first * 2 ** min(strikes - 1, MOST_DOUBLINGS) * random.uniform(1, 1.25)
+def backoff(first: float, failures: int) -> float:
+    return first * 2 ** min(failures - 1, MOST_DOUBLINGS) * random.uniform(1, 1.25)
 
 
-def await_retry(claim: Claim, ending: AttemptResult, *, retries: int, expected_in: float) -> bool:
+def await_retry(claim: Claim, *, retries: int, expected_in: float) -> bool:
     """A plain task is sending its own retry. The run waits for that message, and takes no older one."""
-    return _release(
-        claim, ending, claim.attempt + 1, claim.failures_in_a_row, delay=0, retries=retries, expected_in=expected_in
-    )
+    result = AttemptResult(AttemptOutcome.FAILED, "It called self.retry().")
+    changes = {"delay": 0, "retries": retries, "expected_in": max(expected_in, 0)}
+    return _release(claim, result, claim.attempt + 1, claim.failures_in_a_row, **changes)
 
 
-def close(claim: Claim, ending: AttemptResult, outcome: RunOutcome) -> bool:
+def finish(claim: Claim, result: AttemptResult, outcome: RunOutcome, skip: Skip | None = None) -> bool:
     """End the run, whether it is running or waiting."""
-    subject = None if outcome == RunOutcome.CANCELLED else claim.subject
-    return _store(
-        CLOSE_AND_MARK if subject else CLOSE_ONLY,
-        claim,
-        ending,
-        outcome,
-        subject=subject,
-        result=ending.result,
-        bad=outcome in BAD,
-        completed=claim.claimed_at is not None
-        and ending.how in (AttemptOutcome.SUCCEEDED, AttemptOutcome.DEGRADED, AttemptOutcome.FAILED),
-        may_lag=outcome == RunOutcome.SUCCEEDED and claim.cursor_id is None,
-    )
+    return _store(FINISH, claim, result, outcome, skip=skip and skip.value)
 
 
-def _release(claim: Claim, ending: AttemptResult, attempt: int, strikes: int, **changes: Any) -> bool:
+def finish_waiting(run_id: UUID, outcome: RunOutcome, reason: str = "", skip: Skip | None = None) -> None:
+    """End the run, unless an attempt has it."""
+    for ticket in Ticket.objects.filter(pk=run_id, claimed_at=None):
+        finish(Claim.of(ticket), AttemptResult(AttemptOutcome.CANCELLED, reason), outcome, skip)
+
+
+def _release(claim: Claim, result: AttemptResult, attempt: int, failures: int, **changes: Any) -> bool:
     unchanged = {"delay": None, "degraded": claim.degraded, "retries": None, "expected_in": None}
-    return _store(RELEASE, claim, ending, None, attempt=attempt, strikes=strikes, **{**unchanged, **changes})
+    return _store(RELEASE, claim, result, None, attempt=attempt, failures=failures, **{**unchanged, **changes})
 
 
-def _store(sql: str, claim: Claim, ending: AttemptResult, outcome: RunOutcome | None, **params: Any) -> bool:
-    stored = prepared.rows(
+def _store(sql: str, claim: Claim, result: AttemptResult, outcome: RunOutcome | None, **params: Any) -> bool:
+    (row,) = db.rows(
         sql,
         run=claim.run_id,
         fence=claim.fence,
-        cut_off=ending.how in CUT_OFF,
-        ended=ending.how.value,
-        reason=ending.reason,
-        traceback=ending.traceback,
+        how=result.how.value,
+        cut_off=result.how in CUT_OFF,
+        reason=result.reason,
+        traceback=result.traceback,
+        result=result.result,
         outcome=outcome and outcome.value,
         **params,
     )
-    if stored and claim.started_at:
-        signals.attempt_ended.send_robust(None, claim=claim, ending=ending, outcome=outcome)
-    return bool(stored)
+    if row["stored"] and claim.started_at:
+        signals.attempt_ended.send_robust(None, claim=claim, outcome=outcome)
+    return row["stored"]
 
 
-def _may_hand_back(claim: Claim) -> bool:
-    """Handing back repeats the work, which is safe only where a lost attempt would be repeated too."""
-    if claim.at_most_once:
-        return False
-    return Attempt.objects.filter(run_id=claim.run_id, outcome=AttemptOutcome.INTERRUPTED).count() < MOST_INTERRUPTIONS
+def _interruptions(claim: Claim) -> int:
+    return Attempt.objects.filter(run_id=claim.run_id, outcome=AttemptOutcome.INTERRUPTED).count()

@@ -28,4 +28,4 @@ class Presence:
         self._reported, self._due = news, time.monotonic() + Node.REPORT_EVERY
 
     def leave(self) -> None:
-        Node.objects.filter(pk=self.id).update(last_seen=Now(), stopped=True)
+        Node.objects.filter(pk=self.id).update(last_seen=Now(), stopped=True, holds=None)

@@ -5,58 +5,52 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.conf import settings
-from kombu.utils.json import loads
 
 from teei.jobs import db
-from teei.jobs.compat.tasks import this_app
-from teei.jobs.effects import keys
-from teei.jobs.models import Cursor, Origin
+from teei.jobs.models import Cursor, Origin, Run, Ticket
 from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.models.runs import run_id
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
-from teei.jobs.text import storable
+from teei.jobs.policies.routing import chosen_queue, expected_queue
 
+# A run with a key is stored only if the key is new, and a scheduled one only if its slot has no run.
 OPEN = """
 WITH new AS (
     SELECT *, coalesce(slot, statement_timestamp() + delay * interval '1 s') AS nominal
     FROM json_to_recordset(%(runs)s::json) AS new (
         id uuid, job text, cursor_id bigint, parent_id uuid, origin text, slot timestamptz, zone text, key text,
-        arguments text, options jsonb, queue text, lane text, "group" text, deployment text, exclusive boolean,
-        due_at timestamptz, delay float8, max_late float8, grace float8, taken boolean
+        digest uuid, arguments text, options jsonb, context text, queue text, lane text, "group" text, deployment text,
+        exclusive boolean, due_at timestamptz, delay float8, max_late float8, grace float8, taken boolean,
+        urgent boolean, parked boolean
     )
-), {key} opened AS (
-    INSERT INTO teei_jobs_run (id, job, cursor_id, parent_id, origin, slot, zone, key, arguments, options, created_at)
-    SELECT id, job, cursor_id, parent_id, origin, nominal, zone, key, arguments, options, statement_timestamp()
-    FROM new {if_key_is_new}
+), keyed AS (
+    INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
+    SELECT coalesce((SELECT root FROM teei_jobs_alias WHERE name = new.job), job), digest, id, statement_timestamp()
+    FROM new WHERE digest IS NOT NULL
+    ON CONFLICT DO NOTHING RETURNING run_id
+), opened AS (
+    INSERT INTO teei_jobs_run (
+        id, job, cursor_id, parent_id, origin, slot, zone, key, arguments, options, context, created_at
+    )
+    SELECT id, job, cursor_id, parent_id, origin, nominal, zone, key, arguments, options, context, statement_timestamp()
+    FROM new WHERE digest IS NULL OR id IN (TABLE keyed)
     ON CONFLICT DO NOTHING RETURNING id
 )
 INSERT INTO teei_jobs_ticket (
-    run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive,
+    run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, urgent, parked,
     due_at, late_at, answer_by, sent_at
 )
-SELECT id, job, cursor_id, origin, nominal, queue, lane, "group", deployment, exclusive, coalesce(due_at, nominal),
-    nominal + max_late * interval '1 s',
+SELECT id, job, cursor_id, origin, nominal, queue, lane, "group", deployment, exclusive, urgent, parked,
+    coalesce(due_at, nominal), nominal + max_late * interval '1 s',
     greatest(due_at, nominal, statement_timestamp()) + grace * interval '1 s',
     CASE WHEN taken THEN statement_timestamp() END
 FROM new JOIN opened USING (id)
 RETURNING run_id
 """
-
-OPEN_ALL = OPEN.format(key="", if_key_is_new="")
-
-OPEN_KEYED = OPEN.format(
-    key=f"""keyed AS (
-        INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
-        SELECT {keys.ROOT}, %(digest)s, id, statement_timestamp() FROM new ON CONFLICT DO NOTHING RETURNING 1
-    ),""",
-    if_key_is_new="WHERE EXISTS (SELECT FROM keyed)",
-)
-
-RUN_OF_KEY = f"SELECT run_id FROM teei_jobs_key WHERE job = {keys.ROOT} AND digest = %(digest)s"
 
 
 @dataclass
@@ -80,6 +74,16 @@ class Draft:
     taken: bool = False
     #: It waits for the other runs of its periodic task, even where they may overlap.
     in_turn: bool = False
+    #: It is the slot that is due now, and not part of a backlog.
+    urgent: bool = False
+    #: An older run of its periodic task waits too.
+    follows: bool = False
+    #: Its key's digest, and the key as text to show.
+    digest: str | None = None
+    key: str | None = None
+    #: What the project's hooks made of its message, and the queue that they chose. A slot gets these when it is sent.
+    context: str | None = None
+    queue: str = ""
     id: UUID = field(default_factory=run_id)
 
     @classmethod
@@ -92,60 +96,68 @@ class Draft:
         return cls(policy, origin, cursor.arguments, options, slot, zone=cursor.zone, cursor_id=cursor.pk, **more)
 
     def record(self) -> dict[str, Any]:
-        policy = self.policy
+        place = _placement(self.policy, self.cursor_id)
+        place["exclusive"] |= self.in_turn
         return {
+            **place,
             "id": self.id,
             "cursor_id": self.cursor_id,
             "parent_id": self.parent_id,
             "origin": self.origin,
             "slot": self.slot,
             "zone": self.zone or settings.TIME_ZONE,
+            "key": self.key,
+            "digest": self.digest,
             "arguments": self.arguments,
             "options": self.options or None,
+            "context": self.context,
+            "queue": self.queue or expected_queue(self.policy, self.options),
             "due_at": self.due_at,
             "delay": self.delay,
             "max_late": self.max_late,
+            "grace": self.policy.grace if self.policy.deployment else None,
             "taken": self.taken,
-            "grace": policy.grace if policy.deployment else None,
-            **placement(policy, self.cursor_id, self.arguments, self.options),
-            **({"exclusive": True} if self.in_turn else {}),
+            "urgent": self.urgent or self.origin == Origin.MANUAL,
+            "parked": self.follows and place["exclusive"],
         }
 
 
-def placement(policy: Policy, cursor_id: int | None, arguments: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The columns of a ticket that say where its run may go."""
+def open_runs(drafts: Sequence[Draft]) -> set[UUID]:
+    """Store the drafts, and return the ids of those whose slot and key had no run yet."""
+    if not drafts:
+        return set()
+    return {row["run_id"] for row in db.rows(OPEN, runs=json.dumps([d.record() for d in drafts], default=str))}
+
+
+def reopen(run: Run, policy: Policy) -> None:
+    """Give a run that has ended a new ticket. Call with the run locked.
+
+    An enqueued run keeps what its caller's hooks added. Any other goes through the hooks again, as a new message does.
+    """
+    context, options = run.context if run.origin == Origin.ENQUEUE else None, run.options or {}
+    routed = context and json.loads(context)["queue"]
+    Ticket.objects.create(
+        run_id=run.pk,
+        cursor_id=run.cursor_id,
+        origin=run.origin,
+        slot=run.slot,
+        due_at=db.now(),
+        fence=run.fence,
+        attempt=run.last_attempt + 1,
+        queue=chosen_queue(policy, options) or routed or expected_queue(policy, options),
+        message_id=uuid4(),  # A worker remembers a task id that was revoked.
+        **_placement(policy, run.cursor_id),
+    )
+    Run.objects.filter(pk=run.pk).update(
+        outcome=None, reason="", unsettled=False, completed_at=None, ended_at=None, context=context
+    )
+
+
+def _placement(policy: Policy, cursor_id: int | None) -> dict[str, Any]:
     return {
         "job": policy.name,
-        "queue": queue_of(policy, arguments, options),
         "lane": policy.lane,
         "group": policy.group,
         "deployment": policy.deployment,
         "exclusive": cursor_id is not None and not policy.overlap,
     }
-
-
-def queue_of(policy: Policy, arguments: str, options: dict[str, Any]) -> str:
-    """The row's or the call's choice, then ours, then whatever Celery's routing says."""
-    app = this_app()
-    task = app.tasks.get(policy.name)
-    chosen = options.get("queue") or policy.queue or policy.deployment or getattr(task, "queue", None)
-    if not app.amqp.routes:
-        return (app.amqp.queues[chosen] if chosen else app.amqp.default_queue).name
-    args, kwargs = loads(arguments)
-    return app.amqp.router.route({"queue": chosen} if chosen else {}, policy.name, args, kwargs, task)["queue"].name
-
-
-def open_runs(drafts: Sequence[Draft]) -> set[UUID]:
-    """Store the drafts, and return the ids of those whose slot had no run yet."""
-    if not drafts:
-        return set()
-    return {row["run_id"] for row in db.rows(OPEN_ALL, runs=json.dumps([d.record() for d in drafts], default=str))}
-
-
-def open_keyed(draft: Draft, key: Any) -> UUID:
-    """Store the draft unless its key is taken. Returns the id of the run that has the key."""
-    keys.follow_rename(draft.policy)
-    record = {**draft.record(), "key": storable(keys.text(key), 300)}
-    identity = {"job": draft.policy.name, "digest": keys.enqueued(key)}
-    rows = db.rows(OPEN_KEYED, runs=json.dumps([record], default=str), **identity) or db.rows(RUN_OF_KEY, **identity)
-    return rows[0]["run_id"]

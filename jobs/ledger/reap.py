@@ -9,7 +9,7 @@ from django.db.models import F
 from teei.jobs import db
 from teei.jobs.db.outage import Outage
 from teei.jobs.ledger.claim import Claim
-from teei.jobs.ledger.finish import AttemptResult, end
+from teei.jobs.ledger.finish import AttemptResult, end_attempt
 from teei.jobs.models import AttemptOutcome, Ticket
 
 logger = logging.getLogger("jobs")
@@ -30,9 +30,9 @@ def reap(suspects: list[Ticket], now: datetime) -> None:
     """Call inside a transaction. One that is held open is evicted now, and reaped by the next pass."""
     still_silent = Ticket.objects.filter(pk__in=[ticket.pk for ticket in suspects], lease_until__lte=now)
     for ticket in still_silent.select_for_update(skip_locked=True):
-        ending = _ending(ticket)
-        end(Claim.of(ticket), ending)
-        logger.warning("Attempt %d of %s (run %s): %s", ticket.attempt, ticket.job, ticket.pk, ending.reason)
+        result = _result(ticket)
+        end_attempt(Claim.of(ticket), result)
+        logger.warning("Attempt %d of %s (run %s): %s", ticket.attempt, ticket.job, ticket.pk, result.reason)
     for ticket in still_silent:
         evict(Claim.of(ticket))
 
@@ -46,7 +46,7 @@ def evict(claim: Claim) -> None:
         _privilege.failed(error)
 
 
-def _ending(ticket: Ticket) -> AttemptResult:
+def _result(ticket: Ticket) -> AttemptResult:
     assert ticket.claimed_at and ticket.lease_until
     if ticket.deadline and ticket.lease_until >= ticket.deadline:
         return timed_out((ticket.deadline - ticket.claimed_at).total_seconds())

@@ -8,6 +8,7 @@ from datetime import datetime
 from teei.jobs import db
 from teei.jobs.models import Cursor, RunOutcome, Skip
 from teei.jobs.models.runs import run_id
+from teei.jobs.policies import registry
 from teei.jobs.timetable import Span
 
 RECORD = """
@@ -36,18 +37,13 @@ ON CONFLICT DO NOTHING
 # Past max_late a run that was never claimed ends as a skip. If it had been sent to another deployment, nobody there
 # took it, and that is a failure to dispatch.
 SKIP_LATE = """
-WITH late AS (
-    DELETE FROM teei_jobs_ticket WHERE run_id IN (
-        SELECT run_id FROM teei_jobs_ticket WHERE late_at <= %(now)s LIMIT 1000 FOR UPDATE SKIP LOCKED
-    )
-    RETURNING run_id
+WITH late AS MATERIALIZED (
+    SELECT run_id, fence, (SELECT undispatched_at IS NOT NULL FROM teei_jobs_run WHERE id = run_id) AS unanswered
+    FROM teei_jobs_ticket WHERE late_at <= %(now)s LIMIT 1000 FOR UPDATE SKIP LOCKED
 )
-UPDATE teei_jobs_run SET
-    outcome = CASE WHEN undispatched_at IS NULL THEN 'skipped' ELSE 'undispatched' END,
-    skip = CASE WHEN undispatched_at IS NULL THEN 'late' ELSE 'unanswered' END,
-    reason = CASE WHEN undispatched_at IS NULL THEN %(late)s ELSE %(unanswered)s END,
-    until = slot, ended_at = statement_timestamp()
-FROM late WHERE id = late.run_id
+SELECT CASE WHEN unanswered THEN teei_jobs_finish_v1(run_id, fence, 'undispatched', %(unanswered)s, 'unanswered')
+    ELSE teei_jobs_finish_v1(run_id, fence, 'skipped', %(late)s, 'late') END
+FROM late
 """
 
 # The run goes on waiting: a worker there may yet come. One that still waits for its turn here has not been offered.
@@ -70,13 +66,13 @@ ON CONFLICT (subject) DO UPDATE SET last_undispatched = excluded.last_undispatch
 """
 
 SKIP_WAITING = """
-WITH dropped AS (
-    DELETE FROM teei_jobs_ticket WHERE cursor_id = ANY(%(cursors)s) AND origin = 'schedule'
-        AND fence = 0 RETURNING run_id
+WITH waiting AS MATERIALIZED (
+    SELECT run_id FROM teei_jobs_ticket t
+    WHERE cursor_id = ANY(%(cursors)s) AND origin = 'schedule' AND fence = 0
+        AND NOT (job = ANY(%(may_lock)s) AND (SELECT context IS NOT NULL FROM teei_jobs_run WHERE id = t.run_id))
+    FOR UPDATE
 )
-UPDATE teei_jobs_run SET outcome = 'skipped', skip = %(skip)s, reason = %(reason)s, until = slot,
-    ended_at = statement_timestamp()
-FROM dropped WHERE id = dropped.run_id
+SELECT teei_jobs_finish_v1(run_id, 0, 'skipped', %(reason)s, %(skip)s) FROM waiting
 """
 
 
@@ -112,9 +108,11 @@ def record(gaps: Sequence[Gap]) -> None:
 
 
 def skip_waiting(cursors: Sequence[Cursor], skip: Skip) -> None:
-    """Skip the slots of these periodic tasks that no worker has claimed yet."""
+    """Skip the slots of these periodic tasks that no worker has claimed yet, but for any that may hold a lock."""
     if cursors:
-        db.rows(SKIP_WAITING, cursors=[cursor.pk for cursor in cursors], skip=skip.value, reason=f"{skip.label}.")
+        may_lock = [policy.name for cursor in cursors if (policy := registry.policy(cursor.job)).may_lock_when_sent]
+        ids = [cursor.pk for cursor in cursors]
+        db.rows(SKIP_WAITING, cursors=ids, may_lock=may_lock, skip=skip.value, reason=f"{skip.label}.")
 
 
 def settle_overdue(now: datetime) -> None:

@@ -15,11 +15,12 @@ from teei.jobs.timetable import Span
 # has not had its chance.
 WAITING = """
 SELECT t.run_id, t.cursor_id, t.slot, t.job, t.queue, t.lane, t."group", t.deployment, t.exclusive, t.sent_at,
-    r.arguments, r.options,
+    t.late_at, r.arguments, r.options, r.context IS NOT NULL AS hooked,
     t.exclusive AND EXISTS (
         SELECT FROM teei_jobs_ticket o WHERE o.cursor_id = t.cursor_id AND o.exclusive AND o.started_at IS NOT NULL
     ) AS blocked
-FROM teei_jobs_ticket t, LATERAL (SELECT arguments, options FROM teei_jobs_run WHERE id = t.run_id LIMIT 1) r
+FROM teei_jobs_ticket t,
+    LATERAL (SELECT arguments, options, context FROM teei_jobs_run WHERE id = t.run_id LIMIT 1) r
 WHERE t.cursor_id = ANY(%(cursors)s) AND t.origin = 'schedule' AND t.fence = 0 AND t.due_at <= %(now)s
 ORDER BY t.slot FOR UPDATE OF t SKIP LOCKED
 """
@@ -31,7 +32,7 @@ WITH new AS (
     SELECT * FROM json_to_recordset(%(moves)s::json) AS new (id uuid, slot timestamptz, max_late float8, grace float8)
 ), moved AS (
     UPDATE teei_jobs_ticket t SET
-        slot = new.slot, late_at = new.slot + new.max_late * interval '1 s',
+        slot = new.slot, urgent = true, late_at = new.slot + new.max_late * interval '1 s',
         answer_by = coalesce(t.answer_by, new.slot + new.grace * interval '1 s')
     FROM new WHERE t.run_id = new.id
 )
@@ -39,12 +40,11 @@ UPDATE teei_jobs_run r SET slot = new.slot, created_at = statement_timestamp(), 
 FROM new WHERE r.id = new.id AND r.id = ANY(ARRAY(SELECT id FROM new))
 """
 
-DROP = """
-WITH dropped AS (DELETE FROM teei_jobs_ticket WHERE run_id = ANY(%(runs)s::uuid[]))
-DELETE FROM teei_jobs_run WHERE id = ANY(%(runs)s::uuid[])
-"""
+SKIP = "SELECT teei_jobs_finish_v1(id, 0, 'skipped', '', 'superseded') FROM unnest(%(runs)s::uuid[]) AS id"
+# Their slots are recorded as ranges instead.
+FORGET = "DELETE FROM teei_jobs_run WHERE id = ANY(%(runs)s::uuid[])"
 
-SAME = ("job", "queue", "lane", "group", "deployment", "exclusive", "arguments", "options")
+SAME = ("job", "lane", "group", "deployment", "exclusive", "arguments", "options")
 
 
 def supersede(drafts: Sequence[tuple[Cursor, Draft]], now: datetime) -> tuple[list[tuple[Cursor, Draft]], list[Gap]]:
@@ -56,14 +56,20 @@ def supersede(drafts: Sequence[tuple[Cursor, Draft]], now: datetime) -> tuple[li
     dropped, gaps = [], []
     for old in waiting:
         cursor, draft = latest[old["cursor_id"]]
-        gaps.append(Gap(cursor, Span(old["slot"], old["slot"], 1), _why(old)))
-        new = draft.record()
+        policy, new = draft.policy, draft.record()
+        # Only running it frees a lock that its base class took. A worker that is not ours runs it unseen.
+        must_run = old["hooked"] and policy.may_lock_when_sent and (not policy.plain or policy.name in known)
         if cursor.pk not in moves and _message_will_do(old, new, draft, known):
-            moves[cursor.pk] = {"id": old["run_id"], **{name: new[name] for name in ("slot", "max_late", "grace")}}
+            max_late = None if must_run else new["max_late"]
+            moves[cursor.pk] = {"id": old["run_id"], "slot": new["slot"], "max_late": max_late, "grace": new["grace"]}
+        elif must_run:
+            continue
         else:
             dropped.append(old["run_id"])
+        gaps.append(Gap(cursor, Span(old["slot"], old["slot"], 1), _why(old)))
     if dropped:
-        db.rows(DROP, runs=dropped)
+        db.rows(SKIP, runs=dropped)
+        db.rows(FORGET, runs=dropped)
     if moves:
         db.rows(MOVE, moves=json.dumps(list(moves.values()), default=str))
     return [(cursor, draft) for cursor, draft in drafts if cursor.pk not in moves], gaps
@@ -73,8 +79,11 @@ def _message_will_do(old: dict[str, Any], new: dict[str, Any], draft: Draft, kno
     old = {**old, "options": json.loads(old["options"] or "null")}
     if draft.due_at or any(old[name] != new[name] for name in SAME):
         return False
+    if new["queue"] not in ("", old["queue"]) and not draft.options.get("exchange"):  # Its route has changed.
+        return False
     # A worker without our apps may have run a plain task's message unseen, and Celery drops one that has expired.
-    return not (draft.policy.plain and old["sent_at"]) or (draft.policy.name in known and not draft.max_late)
+    was_sent = old["sent_at"] or old["hooked"]
+    return not (draft.policy.plain and was_sent) or (draft.policy.name in known and not old["late_at"])
 
 
 def _why(old: dict[str, Any]) -> Skip:

@@ -60,7 +60,12 @@ def backfill(
                 )
             if policy.belongs_here and policy.refusal:
                 raise Refused(policy.refusal)
-            open_runs([Draft.of_cursor(cursor, Origin.BACKFILL, slot, in_turn=True) for slot in slots])
+            open_runs(
+                [
+                    Draft.of_cursor(cursor, Origin.BACKFILL, slot, in_turn=True, follows=slot != slots[0])
+                    for slot in slots
+                ]
+            )
             log("backfill", f"{task.name}, {start.isoformat()} to {end.isoformat()}", who, why, cursor_id=cursor.pk)
     return Backfill(slots, len(wanted) - len(slots), warning)
 

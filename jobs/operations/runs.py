@@ -3,19 +3,17 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from uuid import UUID
 
-from django.db import transaction
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs import conf, db
-from teei.jobs.delivery.sending import ring
+from teei.jobs import db
+from teei.jobs.delivery.sending import send_on_commit
 from teei.jobs.errors import Refused
-from teei.jobs.ledger import reap as reaping
 from teei.jobs.ledger.claim import Claim
-from teei.jobs.ledger.finish import BAD, AttemptResult, end
-from teei.jobs.ledger.open import Draft, open_runs, placement
+from teei.jobs.ledger.finish import BAD, AttemptResult, end_attempt
+from teei.jobs.ledger.open import Draft, open_runs, reopen
+from teei.jobs.ledger.reap import evict
 from teei.jobs.models import AttemptOutcome, Origin, Run, RunOutcome, Ticket
 from teei.jobs.operations.journal import log
 from teei.jobs.operations.tasks import as_it_is_now
@@ -39,7 +37,7 @@ def queue(draft: Draft, *, who: str, why: str = "") -> UUID:
     with db.atomic():
         open_runs([draft])
         log("run", draft.policy.name, who, why, cursor_id=draft.cursor_id, run_id=draft.id)
-        _ring(draft.policy.lane, draft.id)
+        send_on_commit(draft.policy)
     return draft.id
 
 
@@ -50,34 +48,22 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
         run = _locked(run_id)
         policy = registry.policy(run.job)
         if run.outcome is None:
-            if not Ticket.objects.filter(pk=run_id, claimed_at=None).update(due_at=db.now()):
+            if not Ticket.objects.filter(pk=run_id, claimed_at=None).update(due_at=db.now(), parked=False):
                 raise Refused("That run is running. Cancel it first, if it must start again.")
         elif run.skip:
             raise Refused("That slot was skipped, so there is no run to retry. Backfill it instead.")
         elif run.outcome not in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED):
             raise Refused(f"That run's outcome is {run.outcome}. Only a run that ended badly can be retried.")
         else:
-            Ticket.objects.create(
-                run_id=run_id,
-                cursor_id=run.cursor_id,
-                origin=run.origin,
-                slot=run.slot,
-                due_at=db.now(),
-                fence=run.fence,
-                attempt=run.last_attempt + 1,
-                **placement(policy, run.cursor_id, run.arguments, run.options or {}),
-            )
-            Run.objects.filter(pk=run_id).update(
-                outcome=None, reason="", unsettled=False, completed_at=None, ended_at=None
-            )
+            reopen(run, policy)
         log("retry", run.job, who, why, cursor_id=run.cursor_id, run_id=run_id)
-        _ring(policy.lane, run_id)
+        send_on_commit(policy)
 
 
 def cancel(run_id: UUID, *, who: str, why: str = "") -> None:
     """End a run now. A worker that is running it commits nothing more; what it has committed stays."""
     with _ticket_in_hand(run_id) as ticket:
-        end(
+        end_attempt(
             Claim.of(ticket),
             AttemptResult(AttemptOutcome.CANCELLED, storable(f"Cancelled by {who}. {why}".strip(), 500)),
         )
@@ -114,10 +100,6 @@ def _ticket_in_hand(run_id: UUID) -> Iterator[Ticket]:
                 return
             if not (ticket := Ticket.objects.filter(pk=run_id).first()):
                 raise Refused(f"That run has already ended: {_locked(run_id).outcome}.")
-        reaping.evict(Claim.of(ticket))
+        evict(Claim.of(ticket))
         time.sleep(0.1)
     raise Refused("That run is held by a transaction that this database role may not end. Grant it pg_signal_backend.")
-
-
-def _ring(lane: str, run_id: UUID) -> None:
-    transaction.on_commit(partial(ring, lane, run_id=run_id), conf.database(), robust=True)

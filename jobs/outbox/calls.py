@@ -4,7 +4,10 @@ from typing import Any
 
 from django.utils.text import Truncator
 
-from teei.jobs import Handle, NotDispatched, RetryLater, Run, job
+from teei.jobs.api.decorator import job
+from teei.jobs.api.enqueuing import Handle
+from teei.jobs.api.run import Run
+from teei.jobs.errors import NotDispatched, RetryLater
 from teei.jobs.outbox.endpoints import check_setting, check_url, freeze_body, post, read_setting, retry_after
 from teei.jobs.outbox.http import Reply
 from teei.jobs.outbox.policy import FOR_A_DAY, require_key

@@ -11,7 +11,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.serializers.json import DjangoJSONEncoder
 
-from teei.jobs import NotDispatched, Run
+from teei.jobs.api.run import Run
+from teei.jobs.errors import NotDispatched
 from teei.jobs.outbox.http import Reply, fetch, parse_url
 
 SETTING_NAME = re.compile(r"[A-Z][A-Z0-9_]*")

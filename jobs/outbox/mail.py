@@ -7,7 +7,10 @@ from typing import Any
 from django.conf import settings
 from django.core.mail import EmailMessage, get_connection
 
-from teei.jobs import GiveUp, Handle, NotDispatched, RetryLater, Run, job
+from teei.jobs.api.decorator import job
+from teei.jobs.api.enqueuing import Handle
+from teei.jobs.api.run import Run
+from teei.jobs.errors import GiveUp, NotDispatched, RetryLater
 from teei.jobs.outbox.messages import freeze, thaw
 from teei.jobs.outbox.policy import FOR_A_DAY, require_key
 

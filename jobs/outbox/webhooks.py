@@ -5,7 +5,10 @@ import hmac
 import time
 from typing import Any
 
-from teei.jobs import GiveUp, Handle, NotDispatched, RetryLater, Run, job
+from teei.jobs.api.decorator import job
+from teei.jobs.api.enqueuing import Handle
+from teei.jobs.api.run import Run
+from teei.jobs.errors import GiveUp, NotDispatched, RetryLater
 from teei.jobs.outbox.endpoints import check_setting, check_url, freeze_body, post, read_setting, retry_after
 from teei.jobs.outbox.policy import FOR_A_DAY, require_key
 

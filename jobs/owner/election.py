@@ -1,6 +1,9 @@
 """One beat's life: stand by, own the schedule, ride out an outage, step down."""
 
 import logging
+import math
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -15,26 +18,30 @@ from teei.jobs.models import Node
 from teei.jobs.owner.lease import Deposed, OwnerLease
 from teei.jobs.owner.loop import PASS_EVERY, Owner
 from teei.jobs.schedule import entries
-from teei.jobs.worker import process
 
 logger = logging.getLogger("jobs")
 
 #: If we could not look at the database for this long, workers may not have been able to renew either.
 BLIND_SPOT = timedelta(seconds=5)
 
+#: An owner whose passes have failed for this many seconds lets another beat try, and stands back for a moment.
+GIVE_UP_AFTER, STAND_BACK_FOR = 10.0, 2.0
+
 CLOCK = "SELECT clock_timestamp() AS now, pg_postmaster_start_time() AS up_since"
 
 
 class Candidate:
-    def __init__(self, app: Celery) -> None:
+    def __init__(self, app: Celery, name: str, prune: Callable[[], None]) -> None:
+        self._prune = prune
         self._table = entries.read(app)
-        self._presence = Presence(Node.Kind.BEAT, process.name(), table=self._table.digest)
+        self._presence = Presence(Node.Kind.BEAT, name, table=self._table.digest)
         self._lease = OwnerLease(self._presence.id, self._presence.name)
         self._owner: Owner | None = None
-        self._courier: Dispatcher | None = None
+        self._dispatcher: Dispatcher | None = None
         self._outage = Outage("schedule")
         self._last_look: datetime | None = None
         self._reachable_since: datetime | None = None
+        self._outage_at = 0.0
         self._introduced = False
         for name, problem in self._table.problems.items():
             logger.error("CELERY_BEAT_SCHEDULE[%r] cannot be applied: %s", name, problem)
@@ -48,18 +55,34 @@ class Candidate:
             self._step_down()
             return 0
         except Exception as error:
-            self._outage.failed(error, expected=isinstance(error, db.OUTAGE))
+            self._outage.failed(error, expected=db.is_outage(error))
             db.disconnect()
-            return PASS_EVERY
-        self._outage.ended()
+            if db.is_outage(error):  # Another beat would do no better.
+                self._outage_at = time.monotonic()
+            pause = PASS_EVERY
+        else:
+            self._outage.ended()
+        if self._keeps_failing():
+            logger.error("This beat has failed to schedule for %d s, so it lets another try.", GIVE_UP_AFTER)
+            self._step_down()
+            with suppress(Exception):  # Else the lease runs out by itself.
+                self._lease.release()
+            return STAND_BACK_FOR
         return pause
+
+    def _keeps_failing(self) -> bool:
+        if not (self._owner and self._dispatcher):
+            return False
+        has_failed = self._outage.error or self._owner.has_failed
+        well_at = min(self._owner.well_at if has_failed else math.inf, self._dispatcher.failing_since)
+        return time.monotonic() - max(well_at, self._outage_at) > GIVE_UP_AFTER
 
     def withdraw(self) -> None:
         db.disconnect()  # The signal may have cut a statement short.
         with suppress(*db.OUTAGE):
             self._presence.leave()
             self._lease.release()
-        self._step_down()  # Last, because the courier may be waiting for the broker.
+        self._step_down()  # Last, because the dispatcher may be waiting for the broker.
 
     def _tick(self) -> float:
         now, reachable_since = self._look()
@@ -78,18 +101,18 @@ class Candidate:
             self._table.introduce()
         if self._lease.take():
             logger.info("This beat (%s) owns the schedule.", self._presence.name)
-            self._courier = Dispatcher()
-            self._courier.start()
-            self._owner = Owner(self._lease, self._table, self._courier.wake)
+            self._dispatcher = Dispatcher()
+            self._dispatcher.start()
+            self._owner = Owner(self._lease, self._table, self._dispatcher.wake, self._prune)
         elif not self._introduced:
             logger.info("Another beat owns the schedule. Standing by.")
         self._introduced = True
 
     def _step_down(self) -> None:
-        if self._owner and self._courier:
+        if self._owner and self._dispatcher:
             self._owner.stop()
-            self._courier.stop()
-        self._owner = self._courier = None
+            self._dispatcher.stop()
+        self._owner = self._dispatcher = None
 
     def _look(self) -> tuple[datetime, datetime]:
         """The time, and since when the database has been there without a break."""

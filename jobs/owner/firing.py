@@ -11,10 +11,9 @@ from django.db.models import Count
 
 from teei.jobs import conf, db
 from teei.jobs.db.isolation import together_or_alone
-from teei.jobs.ledger import skip as skipping
-from teei.jobs.ledger import supersede as superseding
 from teei.jobs.ledger.open import Draft, open_runs
-from teei.jobs.ledger.skip import Gap
+from teei.jobs.ledger.skip import Gap, record
+from teei.jobs.ledger.supersede import supersede
 from teei.jobs.models import Cursor, Origin, Pause, Skip, Ticket
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
@@ -25,8 +24,9 @@ from teei.jobs.timetable import Timetable
 
 logger = logging.getLogger("jobs")
 
-#: With catch_up="all", the most runs of one periodic task that wait at once. The cursor lags until there is room.
-MOST_WAITING = 1000
+#: With catch_up="all", the most runs that wait at once: of one periodic task, or shared among those that are fired
+#: together, though each may have `FEWEST_WAITING`. A cursor lags until there is room. This bounds the transaction.
+MOST_WAITING, FEWEST_WAITING = 1000, 10
 LOOK_AGAIN = timedelta(seconds=2)
 
 # A row that someone holds locked is left alone; its next run brings it up to date.
@@ -59,7 +59,7 @@ def fire(cursor_ids: Sequence[int], now: datetime, table: Timetable | None = Non
 
 
 def set_aside(cursor_id: int, error: Exception, **changes: object) -> None:
-    """Report an error that no check foresaw. The cursor rests until its row is edited, or an owner starts."""
+    """Report an error that no check foresaw. The cursor rests until the owner tries its row again."""
     Cursor.objects.filter(pk=cursor_id).update(problem=summary(error), next_due=None, wake_at=None, **changes)
     logger.error("Periodic task %r cannot be scheduled.", Cursor.objects.get(pk=cursor_id).name, exc_info=error)
 
@@ -81,8 +81,10 @@ class Firing:
         if eager := [cursor.pk for cursor in cursors if registry.policy(cursor.job).catch_up == "all"]:
             tickets = Ticket.objects.filter(cursor__in=eager, origin=Origin.SCHEDULE)
             self._waiting.update(dict(tickets.values_list("cursor").annotate(Count("pk"))))
+        self._catching_up, self._most_waiting = len(eager), MOST_WAITING
 
     def fire(self, table: Timetable | None) -> None:
+        self._most_waiting = max(FEWEST_WAITING, MOST_WAITING // max(1, self._catching_up))
         may_end = {c.periodic_task_id for c in self._cursors if c.one_off or self._has_expired(c)}
         unlocked = self._lock_rows(may_end)
         for cursor in self._cursors:
@@ -113,16 +115,17 @@ class Firing:
         assert table
         end = min(now, cursor.ends_at - INSTANT) if cursor.ends_at else now
         windows = [Window(skip, now)] if skip else self._windows(cursor, policy)
-        room = (
-            max(0, MOST_WAITING - self._waiting[cursor.pk]) if policy.catch_up == "all" and not cursor.one_off else None
-        )
+        waiting, takes_all = self._waiting[cursor.pk], policy.catch_up == "all" and not cursor.one_off
+        room = max(0, self._most_waiting - waiting) if takes_all else None
         decision = slots.decide(table, slots.start_of(cursor), end, windows, room)
         cursor.position = max(cursor.position, min(decision.position, now))
         cursor.ticked = cursor.ticked or bool(decision.runs or decision.gaps)
         self._gaps += [Gap(cursor, span, why) for span, why in decision.gaps]
-        for slot in decision.runs:
-            max_late = _max_late(cursor, policy, slot)
-            self._drafts.append((cursor, Draft.of_cursor(cursor, Origin.SCHEDULE, slot, max_late=max_late)))
+        # Of a backlog, no slot is urgent. Nor is one behind others that wait, which would only make more wait.
+        urgent = not takes_all or (len(decision.runs) == 1 and not waiting and decision.position >= end)
+        for place, slot in enumerate(decision.runs, waiting):
+            more = {"max_late": _max_late(cursor, policy, slot), "urgent": urgent, "follows": place > 0}
+            self._drafts.append((cursor, Draft.of_cursor(cursor, Origin.SCHEDULE, slot, **more)))
             cursor.last_slot = slot
         return decision
 
@@ -155,9 +158,9 @@ class Firing:
         return set(tasks.values_list("pk", flat=True))
 
     def _store(self) -> None:
-        drafts, gaps = superseding.supersede(self._drafts, self._now)
+        drafts, gaps = supersede(self._drafts, self._now)
         opened = open_runs([draft for _, draft in drafts])
-        skipping.record(gaps + self._gaps)
+        record(gaps + self._gaps)
         for cursor, draft in drafts:
             cursor.fired += draft.id in opened
         ran = {cursor.pk for cursor, _ in self._drafts}

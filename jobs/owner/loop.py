@@ -1,23 +1,27 @@
 """One pass of the owner. It costs what is due, not what exists, and takes the time as an argument."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from teei.jobs import db, retention
-from teei.jobs.ledger import reap as reaping
-from teei.jobs.ledger import skip as skipping
-from teei.jobs.owner import firing
+from teei.jobs import db
+from teei.jobs.db.outage import Outage
+from teei.jobs.ledger.reap import expired, reap
+from teei.jobs.ledger.skip import settle_overdue
+from teei.jobs.owner import firing, following
 from teei.jobs.owner.lease import OwnerLease
 from teei.jobs.owner.polling import Pollers
-from teei.jobs.schedule import cursors, pins
+from teei.jobs.schedule import pins
 from teei.jobs.schedule.entries import Table
 
 PASS_EVERY = 0.5
 #: An edit made with save() is seen by the next pass; one made with QuerySet.update(), by then or when the task is due.
 SCAN_EVERY = timedelta(seconds=5)
+#: How soon a pin that could not be applied, or a row that broke, is tried again.
+TRY_AGAIN_EVERY = timedelta(seconds=30)
 PRUNE_EVERY = 3600
-#: Rows handled in one transaction, which has to stay far shorter than the lease.
+#: Periodic tasks handled in one transaction, which has to stay far shorter than the lease.
 CHUNK = 250
 
 GLANCE = """
@@ -30,88 +34,131 @@ SELECT (SELECT last_update FROM django_celery_beat_periodictasks) AS edited_at,
 
 
 class Owner:
-    def __init__(self, lease: OwnerLease, table: Table, ring: Callable[[], None] = lambda: None) -> None:
-        self._lease = lease
-        self._table = table
-        self._ring = ring
+    def __init__(
+        self,
+        lease: OwnerLease,
+        table: Table,
+        send_ready: Callable[[], None] = lambda: None,
+        prune: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._lease, self._table, self._send_ready, self._prune = lease, table, send_ready, prune
         self._pollers = Pollers(table)
+        self._outages: dict[str, Outage] = {}
+        self.has_failed = False
         self._edited_at: datetime | None = None
         self._scanned_at: datetime | None = None
+        self._tried_again_at: datetime | None = None
         self._in_step_at: object = None
-        self._pinned = False
+        self._has_pinned = False
+        self._pins_are_pending = True
         self._prune_at = time.monotonic() + PRUNE_EVERY / 60  # Soon, for a beat that is restarted every hour.
+        #: When a pass last had no phase that failed.
+        self.well_at = time.monotonic()
 
     def make_pass(self, now: datetime, reachable_since: datetime) -> float:
         """Returns the seconds until the next pass should start."""
-        began = time.monotonic()
+        began, self.has_failed = time.monotonic(), False
         (glance,) = db.rows(GLANCE, now=now)
-        if glance["silent"]:
-            self._reap(now, reachable_since)
-        if glance["overdue"]:
-            with self._lease.transaction():
-                skipping.settle_overdue(now)
         wake_at = glance["wake_at"]
-        if wake_at and wake_at <= now and self._pinned:
-            self._fire(now)
+        pause = (wake_at - now).total_seconds() if wake_at else PASS_EVERY
+        if glance["silent"]:
+            with self._phase("take over lost runs"):
+                self._reap(now, reachable_since)
+        if glance["overdue"]:
+            with self._phase("skip late runs"), self._lease.transaction():
+                settle_overdue(now)
+        if wake_at and wake_at <= now and self._has_pinned:
+            with self._phase("fire the slots that are due"):
+                self._fire(now)
         if not self._scanned_at or now - self._scanned_at >= SCAN_EVERY or glance["edited_at"] != self._edited_at:
-            self._follow_rows(now)
-            self._edited_at, self._scanned_at = glance["edited_at"], now
-            return 0
+            with self._phase("follow the periodic tasks' rows"):
+                self._follow_rows(now)
+                self._edited_at, self._scanned_at, pause = glance["edited_at"], now, 0
         if self._pollers.have_news:
-            with self._lease.transaction():
+            with self._phase("fire a custom schedule"), self._lease.transaction():
                 self._pollers.deliver(now)
-            self._ring()
+            self._send_ready()
         if time.monotonic() >= self._prune_at:
-            self._prune_at = time.monotonic() + PRUNE_EVERY  # First, so that a failure here costs one pass an hour.
-            with self._lease.transaction():
-                retention.enqueue_if_due()
-        until_due = (wake_at - now).total_seconds() if wake_at else PASS_EVERY
-        return max(0, min(until_due, PASS_EVERY) - (time.monotonic() - began))
+            self._prune_at = time.monotonic() + PRUNE_EVERY
+            with self._phase("start pruning"), self._lease.transaction():
+                self._prune()
+        if self.has_failed:
+            return PASS_EVERY
+        self.well_at = time.monotonic()
+        return max(0, min(pause, PASS_EVERY) - (time.monotonic() - began))
 
     def stop(self) -> None:
         self._pollers.stop()
 
+    @contextmanager
+    def _phase(self, activity: str) -> Iterator[None]:
+        """A phase that fails stops only itself."""
+        outage = self._outages.setdefault(activity, Outage(activity))
+        try:
+            yield
+        except Exception as error:
+            if db.is_outage(error):
+                raise
+            self.has_failed = True
+            outage.failed(error, expected=False)
+        else:
+            outage.ended()
+
     def _reap(self, now: datetime, reachable_since: datetime) -> None:
-        if suspects := reaping.expired(now, reachable_since):
+        if suspects := expired(now, reachable_since):
             with self._lease.transaction():
-                reaping.reap(suspects, now)
-            self._ring()
+                reap(suspects, now)
+            self._send_ready()
 
     def _fire(self, now: datetime) -> None:
         with self._lease.transaction():
-            due, edited = cursors.due(now, CHUNK)
-            cursors.read_again(edited, now)
+            due, edited = following.due(now, CHUNK)
             firing.fire(due, now)
-        self._ring()
+        self._send_ready()
+        self._read_again(edited, now)
 
     def _follow_rows(self, now: datetime) -> None:
-        if not self._scanned_at:
+        if not self._tried_again_at:
             with self._lease.transaction():
-                cursors.take_over()
+                following.take_over()
             # Before the pins, so that the slots due under the rows as they stand are known.
             self._read_edits(now)
-        if not self._table.is_applied() and self._table.may_apply(now):
-            changes = [change for change in pins.changes(self._table) if change.writes]
-            for start in range(0, len(changes), CHUNK):
-                with self._lease.transaction():
-                    pins.apply(changes[start : start + CHUNK], now)
+        if tries_again := not self._tried_again_at or now - self._tried_again_at >= TRY_AGAIN_EVERY:
+            self._tried_again_at = now
             with self._lease.transaction():
-                self._table.mark_applied()
-        self._pinned = True
+                following.try_broken_again()
+        is_applied = self._table.is_applied()
+        if (tries_again and self._pins_are_pending) if is_applied else self._table.may_apply(now):
+            self._apply_pins(now)
+        self._has_pinned = True
         self._read_edits(now)
         self._pollers.follow()
 
+    def _apply_pins(self, now: datetime) -> None:
+        changes, applied = [change for change in pins.changes(self._table) if change.writes], []
+        for start in range(0, len(changes), CHUNK):
+            with self._lease.transaction():
+                applied.append(pins.apply(changes[start : start + CHUNK], now))
+        with self._lease.transaction():
+            self._table.mark_applied()
+        self._pins_are_pending = not all(applied)
+
     def _read_edits(self, now: datetime) -> None:
-        versions = cursors.versions()
+        versions = following.versions()
         if versions == self._in_step_at:
             return
-        if orphans := cursors.orphans():
+        orphans = {cursor.periodic_task_id or 0: cursor for cursor in following.orphans()}
+        for chunk in following.in_chunks(list(orphans), CHUNK, now):
+            cursors = [orphans[row_id] for row_id in chunk]
             with self._lease.transaction():
-                pins.restore([cursor for cursor in orphans if cursor.is_pinned], now)
-                cursors.detach([cursor for cursor in orphans if not cursor.is_pinned], now)
-        edited = cursors.edited()
+                pins.restore([cursor for cursor in cursors if cursor.is_pinned], now)
+                following.detach([cursor for cursor in cursors if not cursor.is_pinned], now)
+        edited = following.edited()
         self._in_step_at = None if orphans or edited else versions
-        for start in range(0, len(edited), CHUNK):
+        self._read_again(edited, now)
+
+    def _read_again(self, row_ids: Sequence[int], now: datetime) -> None:
+        for chunk in following.in_chunks(row_ids, CHUNK, now):
             with self._lease.transaction():
-                cursors.read_again(edited[start : start + CHUNK], now)
-            self._ring()
+                following.read_again(chunk, now)
+            self._send_ready()

@@ -36,6 +36,8 @@ class Policy:
 
     #: An ordinary Celery task, or a name that this process does not know.
     plain: bool = False
+    #: Its base class has an `apply_async` of its own, which may take a lock that only the task's run frees.
+    may_lock_when_sent: bool = False
     #: Lost attempts allowed in a row, where that differs from `attempts`.
     lost_attempts: int | None = None
     #: One sentence for each option that was refused.

@@ -12,6 +12,9 @@ from teei.jobs import conf
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.policies.policy import Policy
 
+#: Celery's own limit and ours both apply. Whichever should fire first is given this head start.
+HEAD_START = 3
+
 _policies: dict[tuple[str, Any], Policy] = {}
 _loaded: set[int] = set()
 
@@ -54,8 +57,21 @@ def policy(name: str) -> Policy:
     """The policy of any task name, be it a job's, a job's previous one, a plain task's, or unknown."""
     task = current_app.tasks.get(name)
     if (name, task) not in _policies:
-        _policies[name, task] = _job_policy(task) if is_job(task) else _plain_policy(name, task)
+        found = _job_policy(task) if is_job(task) else _plain_policy(name, task)
+        theirs = (base for base in type(task).__mro__ if not base.__module__.startswith(("celery.", "teei.jobs.")))
+        _policies[name, task] = replace(found, may_lock_when_sent=any("apply_async" in vars(base) for base in theirs))
     return _policies[name, task]
+
+
+def align_time_limits(task: Task) -> None:
+    """Our timer fires first. An app-wide limit must not cut short a job that has its own."""
+    if limit := policy(task.name).time_limit:
+        task.time_limit = limit + HEAD_START
+        declared = {*task.declaration.options, *task.declaration.celery_options} if is_job(task) else ()
+        if "time_limit" in declared and "soft_time_limit" not in declared:
+            task.soft_time_limit = task.time_limit
+        elif task.soft_time_limit:  # Celery refuses to send a task whose soft limit is the longer.
+            task.soft_time_limit = min(task.soft_time_limit, task.time_limit)
 
 
 def _job_policy(task: Task) -> Policy:

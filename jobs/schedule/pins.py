@@ -116,14 +116,16 @@ def _pair_renames(found: list[Change], gone: list[Change]) -> list[Change]:
     return gone
 
 
-def apply(batch: Sequence[Change], now: datetime) -> None:
-    together_or_alone(
-        batch,
-        lambda some: _apply(some, now),
-        lambda change, error: logger.error(
-            "CELERY_BEAT_SCHEDULE[%r] cannot be applied: %s", change.name, summary(error)
-        ),
-    )
+def apply(batch: Sequence[Change], now: datetime) -> bool:
+    """Returns whether all of them could be."""
+    failed = []
+
+    def give_up(change: Change, error: Exception) -> None:
+        failed.append(change)
+        logger.error("CELERY_BEAT_SCHEDULE[%r] cannot be applied: %s", change.name, summary(error))
+
+    together_or_alone(batch, lambda some: _apply(some, now), give_up)
+    return not failed
 
 
 def _apply(batch: Sequence[Change], now: datetime) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 from kombu.utils.json import loads
 
 from teei.jobs import timetable
+from teei.jobs.compat.tasks import this_app
 from teei.jobs.delivery.messages import NAME_HEADER
-from teei.jobs.ledger.open import queue_of
 from teei.jobs.policies.registry import policy
+from teei.jobs.policies.routing import expected_queue
 from teei.jobs.schedule import rows
 from teei.jobs.schedule.rows import Fields
 
@@ -47,10 +48,12 @@ def call(fields: Fields, pin: Fields | None) -> tuple[str, dict[str, Any]]:
     arguments = f"[{args},{kwargs}]"
     if not fields["task"].strip():
         raise BrokenRow("It names no task.")
-    try:
-        queue_of(policy(fields["task"].strip()), arguments, options)
-    except Exception as error:
-        raise BrokenRow(f"It cannot be routed to a queue: {error}.") from error
+    # A router is asked only at a run's first send, so that one which fails is reported there, and tried again.
+    if queue := expected_queue(policy(fields["task"].strip()), options):
+        try:
+            this_app().amqp.queues[queue]
+        except KeyError:
+            raise BrokenRow(f"It cannot be routed to a queue: {queue!r} is missing from task_queues.") from None
     return arguments, options
 
 

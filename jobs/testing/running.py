@@ -13,14 +13,14 @@ from django.utils import timezone
 from kombu.utils.json import loads
 
 from teei.jobs import db
-from teei.jobs.api import run as context
+from teei.jobs.api import here
 from teei.jobs.api.enqueuing import draft_of
+from teei.jobs.api.run import Run as RunOfAJob
 from teei.jobs.ledger.open import open_runs
 from teei.jobs.models import Origin, Run, Ticket
 from teei.jobs.policies import registry
 from teei.jobs.testing.offline import offline
 from teei.jobs.text import suggest
-from teei.jobs.worker import inline
 
 #: A job that enqueues itself every time would otherwise be followed for ever.
 MOST_GENERATIONS = 100
@@ -110,10 +110,10 @@ class Subject:
 
     def window(self) -> AbstractContextManager[Any]:
         """Stands in for the history of a periodic task, which a job under test does not have."""
-        return mock.patch.object(context.Run, "last_success", self._last_success)
+        return mock.patch.object(RunOfAJob, "last_success", self._last_success)
 
     def attempt(self, run_id: UUID) -> None:
-        inline.run(self.task, run_id)
+        here.run(self.task, run_id)
 
     def follow(self, parents: list[UUID]) -> None:
         """Run what the parents enqueued, and what that enqueues. A run that is not due yet is left waiting."""
@@ -123,6 +123,6 @@ class Subject:
             if not children:
                 return
             for run_id, name in children.items():
-                inline.run(self.task.app.tasks[name], run_id)
+                here.run(self.task.app.tasks[name], run_id)
             parents = list(children)
         raise AssertionError(f"{self.policy.name} is still enqueuing after {MOST_GENERATIONS} generations of runs.")

@@ -3,7 +3,7 @@
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial, partialmethod
@@ -18,23 +18,27 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.utils.module_loading import import_string
 
-from teei.jobs import db, prepared
-from teei.jobs.effects import keys
+from teei.jobs import db
+from teei.jobs.compat.publishing import Recorder
+from teei.jobs.effects import witness
+from teei.jobs.effects.witness import Deed, Witness
 from teei.jobs.worker.attempt import Attempt
 
+# For the job's own statements. The engine announces its writes through `Witness`.
 WRITE = re.compile(r'\b(INSERT INTO|(?<!FOR )(?<!KEY )(?<!DO )UPDATE|DELETE FROM|MERGE INTO)\s+"?(\w+)', re.IGNORECASE)
 READ = re.compile(r'\b(FROM)\s+"?(\w+)', re.IGNORECASE)
 VERBS = {"I": "inserts into", "U": "updates", "D": "deletes from", "M": "merges into", "F": "reads"}
 MACHINERY = re.compile(r"(teei\.jobs|django|celery|contextlib|functools|threading|concurrent|unittest|sentry_sdk)\b")
 
 _actor: ContextVar[str | None] = ContextVar("teei_actor", default=None)
+_ours: ContextVar[tuple[Deed, Collection[str]] | None] = ContextVar("teei_deed", default=None)
 
 
 class Crash(BaseException):
     """The process is gone: no `except Exception` sees it, and no `finally` gets to write."""
 
 
-class Stage:
+class Stage(Witness):
     """A scenario overrides the hooks, which are called only from inside the job's own code."""
 
     def __init__(self) -> None:
@@ -66,7 +70,6 @@ class Stage:
     @contextmanager
     def watching(self) -> Iterator[None]:
         taps: list[tuple[Any, str, Callable[..., Any]]] = [
-            (Attempt, "perform", self._perform),
             (CursorWrapper, "execute", self._execute),
             (CursorWrapper, "executemany", self._execute),
             (BaseDatabaseWrapper, "commit", self._commit),
@@ -76,33 +79,43 @@ class Stage:
         with ExitStack() as stack:
             for owner, name, tap in taps:
                 stack.enter_context(mock.patch.object(owner, name, partialmethod(_call, tap, getattr(owner, name))))
-            stack.enter_context(mock.patch.object(keys, "digest", partial(self._digest, keys.digest)))
-            stack.enter_context(mock.patch.object(prepared, "rows", db.rows))  # It would go past the cursor's tap.
+            stack.enter_context(mock.patch.object(witness, "present", self))
             yield
 
-    def _perform(self, real: Any, attempt: Attempt, task: Any) -> Any:
+    @contextmanager
+    def performing(self, attempt: Attempt) -> Iterator[None]:
         if not (actor := self.cast.get(attempt.claim.run_id)):
-            return real(attempt, task)
+            yield
+            return
         token = _actor.set(actor)
         try:
-            result = real(attempt, task)
+            yield
             self.before_outcome(actor)
         except Crash:
-            attempt.ending = None
+            attempt.result = None
             raise
         finally:
             _actor.reset(token)
-        return result
+
+    @contextmanager
+    def writing(self, deed: Deed = "bookkeeping", digests: Collection[str] = ()) -> Iterator[None]:
+        token = _ours.set((deed, digests))
+        try:
+            yield
+        finally:
+            _ours.reset(token)
+
+    def named(self, digest: str, key: str) -> None:
+        self._keys[digest] = key
 
     def _execute(self, real: Any, cursor: Any, sql: Any, *more: Any, **named: Any) -> Any:
         run = partial(real, cursor, sql, *more, **named)
         if not (actor := _actor.get()):
             return run()
         self.backends.add(cursor.db.connection.info.backend_pid if cursor.db.vendor == "postgresql" else 0)
-        write = WRITE.search(str(sql))
-        alone = write and cursor.db.get_autocommit()
-        told = partial(self._tell_statement, actor, str(sql), more[0] if more else None)
-        if alone:
+        ours = _ours.get()
+        told = partial(self._tell_deed, actor, *ours) if ours else partial(self._tell_statement, actor, str(sql))
+        if (ours or WRITE.search(str(sql))) and cursor.db.get_autocommit():
             return self._pass_commit(actor, cursor.db, lambda: (run(), told())[0])
         result = run()
         told()
@@ -133,7 +146,8 @@ class Stage:
         return real(backend, messages)
 
     def _publish(self, real: Any, app: Celery, name: str, *more: Any, **options: Any) -> Any:
-        self._leave(f"publishes {name}", "jobs.outbox.send_task(signature, key=...)")
+        if not isinstance(options.get("producer"), Recorder):
+            self._leave(f"publishes {name}", "jobs.outbox.send_task(signature, key=...)")
         return real(app, name, *more, **options)
 
     def _leave(self, what: str, instead: str) -> None:
@@ -146,20 +160,17 @@ class Stage:
                     f"does it again. Call {instead} there instead."
                 )
 
-    def _digest(self, real: Any, scope: str, key: Any) -> str:
-        digest = real(scope, key)
-        self._keys[digest] = keys.text(key)
-        return digest
+    def _tell_deed(self, actor: str, deed: Deed, digests: Collection[str]) -> None:
+        names = ", ".join(repr(self._keys.get(digest, digest)[:80]) for digest in list(digests)[:3])
+        if deed == "keys":
+            self.tell(
+                actor, f"asks for the key{'s' * (len(digests) > 1)} {names}{', ...' * (len(digests) > 3)}", _caller()
+            )
+        elif deed == "enqueue":
+            self.tell(actor, f"enqueues with {f'the key {names}' if digests else 'no key'}", _caller())
 
-    def _tell_statement(self, actor: str, sql: str, params: Any) -> None:
-        if "INSERT INTO teei_jobs_key" in sql and isinstance(params, dict):
-            asked = re.findall(r"\w{32}", params.get("digests") or params.get("digest") or "")
-            names = ", ".join(repr(self._keys.get(digest, digest)[:80]) for digest in asked[:3])
-            what = "enqueues with the key" if "digest" in params else f"asks for the key{'s' * (len(asked) > 1)}"
-            self.tell(actor, f"{what} {names}{', ...' * (len(asked) > 3)}", _caller())
-        elif "INSERT INTO teei_jobs_run " in sql:
-            self.tell(actor, "enqueues with no key", _caller())
-        elif "teei_jobs_" not in sql and (match := WRITE.search(sql) or READ.search(sql)):
+    def _tell_statement(self, actor: str, sql: str) -> None:
+        if (match := WRITE.search(sql) or READ.search(sql)) and not match[2].startswith("teei_jobs_"):
             self.tell(actor, f"{VERBS[match[1][0].upper()]} {match[2]}", _caller())
 
 

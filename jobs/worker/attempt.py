@@ -1,56 +1,118 @@
-"""One attempt, from its claim to its stored ending."""
+"""One attempt: claim, perform, finish. A worker, an inline call and the test kit all come through `make_attempt`."""
 
-import json
 import logging
 import math
 import time
-import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID
 
-from celery import Task
-from celery.exceptions import SoftTimeLimitExceeded
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone, translation
-from kombu.utils.json import loads
+from psycopg.pq import TransactionStatus
 
 from teei.jobs import db, models, signals
-from teei.jobs.api.run import Run
-from teei.jobs.compat import sentry
-from teei.jobs.effects import fence, keys
-from teei.jobs.errors import AttemptLost, Fenced, GiveUp, NotDispatched, OutOfBudget, RetryLater
-from teei.jobs.ledger import finish as endings
-from teei.jobs.ledger.claim import Claim
-from teei.jobs.ledger.finish import AttemptResult
+from teei.jobs.compat import sentry, tasks
+from teei.jobs.db.outage import Outage
+from teei.jobs.delivery.sending import send_now
+from teei.jobs.effects import fence, functions, keys, witness
+from teei.jobs.errors import AttemptLost, Fenced, OutOfBudget
+from teei.jobs.ledger.claim import Claim, claim_for_message, claim_inline
+from teei.jobs.ledger.finish import AttemptResult, end_attempt
 from teei.jobs.ledger.reap import timed_out
 from teei.jobs.models import AttemptOutcome
 from teei.jobs.policies.policy import Policy
-from teei.jobs.text import storable, summary
-from teei.jobs.worker import process
+from teei.jobs.policies.registry import HEAD_START
+from teei.jobs.text import storable
+from teei.jobs.worker import process, results
 from teei.jobs.worker.heartbeat import heartbeat
+from teei.jobs.worker.session import Session
 
 logger = logging.getLogger("jobs")
 
-current: ContextVar["Attempt | None"] = ContextVar("teei_execution", default=None)
+current: ContextVar["Attempt | None"] = ContextVar("teei_attempt", default=None)
 
-#: Seconds to wait after each failed try at storing an ending: half a minute in all.
+#: Seconds to wait after each failed try at storing a result: half a minute in all.
 STORE_AFTER = (0.1, 0.5, 1, 1, *[2] * 14, 0)
+
+_claiming = Outage("claim runs")
+
+
+@dataclass(frozen=True)
+class Claimant:
+    """Who makes the attempt: a worker with a message, or else a caller."""
+
+    name: str
+    task_id: str = ""
+    retries: int = 0
+    #: Its process does nothing else, and so may be killed at the time limit.
+    may_kill: bool = False
+    session: Session = field(default_factory=Session)
+
+    @property
+    def is_inline(self) -> bool:
+        return not self.task_id
+
+
+def make_attempt(
+    run_id: UUID, policy: Policy, claimant: Claimant, perform: Callable[["Attempt"], None]
+) -> "Attempt | None":
+    """None if the run could not be claimed. What `perform` raises is raised, once the attempt's end is stored."""
+    attempt, surroundings = None, ExitStack()
+    try:
+        with process.undisturbed(), claimant.session.for_the_ledger():
+            if claim := _claim(run_id, policy, claimant):
+                attempt = Attempt(claim, policy, claimant)
+                _surround(attempt, surroundings)
+        if attempt:
+            perform(attempt)
+    finally:
+        if attempt:
+            with process.undisturbed(), claimant.session.for_the_ledger():
+                with surroundings:
+                    _finish(attempt)
+                _hand_on(attempt)
+    return attempt
 
 
 class Attempt:
-    def __init__(self, claim: Claim, policy: Policy) -> None:
-        self.claim = claim
-        self.policy = policy
-        #: Known once the job's code has returned or raised.
-        self.ending: AttemptResult | None = None
+    """An attempt that is under way. `models.Attempt` is its record, once it has ended."""
+
+    def __init__(self, claim: Claim, policy: Policy, claimant: Claimant) -> None:
+        self.claim, self.policy, self.claimant = claim, policy, claimant
+        #: Known once the task's code has returned or raised.
+        self.result: AttemptResult | None = None
+        #: Whether its end is in the ledger, as it happened.
+        self.is_stored = False
+        self.was_called = False
         self._began = time.monotonic()
-        self._performed = False
         self._degraded = dict.fromkeys(claim.degraded.splitlines())
-        self._surroundings = ExitStack()
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a job's function, and note how that ended."""
+        self.was_called = True
+        with witness.present.performing(self):
+            try:
+                if self.policy.problems:
+                    raise ImproperlyConfigured(f"{self.policy.name}: {' '.join(self.policy.problems)}")
+                with self.claimant.session.for_the_job():
+                    keys.follow_rename(self.policy)
+                    value = functions.call(function, *args, **kwargs)
+            except OutOfBudget:
+                self.result = AttemptResult(AttemptOutcome.CONTINUED, "\n".join(self._degraded))
+                return None
+            except Fenced:
+                self.result = self.cut_off()
+                raise AttemptLost(f"Run {self.claim.run_id} was cancelled, taken over, or out of time.") from None
+            except Exception as error:
+                self.result = results.of_error(error)
+                raise
+            self.result = self.success(value)
+        return value
 
     @property
     def elapsed(self) -> float:
@@ -62,8 +124,8 @@ class Attempt:
 
     @property
     def should_yield(self) -> bool:
-        """Whether a sweep should start nothing new, and raise `OutOfBudget`."""
-        return self.remaining <= 0 or process.is_stopping()
+        """Whether a sweep should stop here, for the job to start again from its top. An at-most-once job must not."""
+        return not self.policy.at_most_once and (self.remaining <= 0 or process.is_stopping())
 
     @property
     def in_transaction(self) -> bool:
@@ -81,110 +143,104 @@ class Attempt:
         """Take back the reasons for degrading that start with `prefix`."""
         self._degraded = {reason: None for reason in self._degraded if not reason.startswith(prefix)}
 
-    def begin(self, *, may_kill: bool) -> None:
-        """Keep the lease, start the clock, and give the attempt a clean context. `finish` undoes it all."""
-        stack = self._surroundings
-        stack.callback(current.reset, current.set(self))
-        if not self.claim.borrowed:
-            stack.enter_context(heartbeat.keeping(self.claim, self.policy.lease))
-        if may_kill and self.policy.time_limit:
-            stack.enter_context(process.killed_after(self.policy.time_limit))
-        stack.enter_context(sentry.own_scope())
-        if not self.policy.plain:
-            stack.enter_context(translation.override(settings.LANGUAGE_CODE))
-            stack.enter_context(timezone.override(None))
-        signals.attempt_started.send_robust(None, claim=self.claim, policy=self.policy)
-
-    def awaits(self, task: Task) -> bool:
-        return not self._performed and not self.policy.plain and task.declaration.name_in(task.app) == self.policy.name
-
-    def perform(self, task: Task) -> Any:
-        """Call the job's function, and note how that ended."""
-        self._performed = True
-        try:
-            if self.policy.problems:
-                raise ImproperlyConfigured(f"{self.policy.name}: {' '.join(self.policy.problems)}")
-            keys.follow_rename(self.policy)
-            args, kwargs = loads(self.claim.arguments)
-            result = task.declaration.function(Run(self), *args, **kwargs)
-        except OutOfBudget:
-            self.ending = AttemptResult(AttemptOutcome.CONTINUED, "\n".join(self._degraded))
-            return None
-        except Fenced:
-            self.ending = self.cut_off()
-            raise AttemptLost(f"Run {self.claim.run_id} was cancelled, taken over, or out of time.") from None
-        except Exception as error:
-            self.ending = failure(error)
-            raise
-        self.ending = self.success(result)
-        return result
-
-    def success(self, result: Any = None) -> AttemptResult:
+    def success(self, value: Any = None) -> AttemptResult:
         how = AttemptOutcome.DEGRADED if self._degraded else AttemptOutcome.SUCCEEDED
-        return AttemptResult(how, "\n".join(self._degraded), result=self._storable(result))
+        return AttemptResult(how, "\n".join(self._degraded), result=results.as_json(value, self.policy))
 
     def cut_off(self) -> AttemptResult:
         limit = self.policy.time_limit or math.inf
-        return (
-            timed_out(limit)
-            if self.elapsed > limit - 1
-            else AttemptResult(AttemptOutcome.LOST, "Its process was stopped.")
-        )
+        if self.elapsed > limit - 1:
+            return timed_out(limit)
+        return AttemptResult(AttemptOutcome.LOST, "Its process was stopped.")
 
-    def finish(self, ending: AttemptResult | None) -> bool:
-        """Store the ending, unless it is stored already (None). False if the attempt was no longer valid."""
-        with self._surroundings:
-            return ending is None or self._store_patiently(ending)
+    def cut_short(self) -> AttemptResult:
+        """By a BaseException: from the job itself, from Celery's time limit, or because it was told to stop."""
+        if self.claimant.is_inline:
+            return AttemptResult(AttemptOutcome.LOST, "Its caller was interrupted.")
+        if self.policy.plain and self.elapsed > (self.policy.time_limit or math.inf) - HEAD_START - 1:
+            return AttemptResult(AttemptOutcome.TIMED_OUT, "Cut off at its time limit.")
+        if tasks.was_told_to_stop() and (not self.policy.plain or self.claim.lost_attempts > 1):
+            return AttemptResult(AttemptOutcome.INTERRUPTED, "Its worker was told to stop.")
+        return self.cut_off()
 
-    def _store_patiently(self, ending: AttemptResult) -> bool:
-        for tries, pause in enumerate(STORE_AFTER):
-            try:
-                return self._store(ending, maybe_stored=tries > 0)
-            except db.OUTAGE:
-                if db.connection().in_atomic_block:
-                    raise
-                db.disconnect()
-                time.sleep(pause)
-        logger.error(
-            "The outcome (%s) of run %s of %s went unrecorded: the database is away. Its lease will settle it.",
-            *(ending.how, self.claim.run_id, self.claim.job),
-        )
-        return False
 
-    def _store(self, ending: AttemptResult, *, maybe_stored: bool) -> bool:
-        claim = self.claim
-        if endings.end(claim, ending, self.policy):
-            return True
-        if (
-            maybe_stored
-            and models.Attempt.objects.filter(run_id=claim.run_id, fence=claim.fence, outcome=ending.how).exists()
-        ):
-            return True
-        # With the fence unchanged, only the deadline can have refused it.
-        if not endings.end(claim, timed_out(self.policy.time_limit or 0), self.policy):
-            logger.warning("Attempt %d of run %s no longer holds it, and stores nothing.", claim.attempt, claim.run_id)
-        return False
-
-    def _storable(self, result: Any) -> str | None:
-        if result is None:
-            return None
+def _claim(run_id: UUID, policy: Policy, claimant: Claimant) -> Claim | None:
+    """With the database away a message is dropped, and is later found to be lost."""
+    if claimant.is_inline:
+        with witness.present.writing():
+            return claim_inline(run_id, policy, worker=claimant.name)
+    for last_try in (False, True):  # The kept connection may have died while it was idle.
         try:
-            text = json.dumps(result, cls=DjangoJSONEncoder, allow_nan=False)
-            if len(text) > self.policy.max_bytes:
-                raise ValueError(f"it is over {self.policy.max_bytes:,} bytes")
-        except (TypeError, ValueError, RecursionError) as error:
-            # The work is done, and a retry would not make its result fit.
-            logger.warning("The result of %s is not stored: %s.", self.claim.job, error)
-            return None
-        return text
+            claimant.session.open()
+            claim = claim_for_message(
+                run_id, policy, worker=claimant.name, task_id=claimant.task_id, retries=claimant.retries
+            )
+        except db.OUTAGE as error:
+            db.disconnect()
+            if last_try:
+                _claiming.failed(error)
+        else:
+            _claiming.ended()
+            return claim
+    return None
 
 
-def failure(error: BaseException) -> AttemptResult:
-    how = AttemptOutcome.UNDISPATCHED if isinstance(error, NotDispatched) else AttemptOutcome.FAILED
-    return AttemptResult(
-        AttemptOutcome.TIMED_OUT if isinstance(error, SoftTimeLimitExceeded) else how,
-        summary(error),
-        storable("".join(traceback.format_exception(error)), 20_000),
-        final=isinstance(error, GiveUp),
-        after=(error.after or 0) if isinstance(error, RetryLater) else 0,
+def _surround(attempt: Attempt, stack: ExitStack) -> None:
+    """Keep the lease, start the clock, and give the attempt a clean context."""
+    claim, policy = attempt.claim, attempt.policy
+    stack.callback(current.reset, current.set(attempt))
+    if not claim.borrowed:
+        stack.enter_context(heartbeat.keeping(claim, policy.lease))
+    if attempt.claimant.may_kill and policy.time_limit:
+        stack.enter_context(process.killed_after(policy.time_limit))
+    stack.enter_context(sentry.own_scope())
+    if not policy.plain:
+        stack.enter_context(translation.override(settings.LANGUAGE_CODE))
+        stack.enter_context(timezone.override(None))
+    signals.attempt_started.send_robust(None, claim=claim, policy=policy)
+
+
+def _finish(attempt: Attempt) -> None:
+    claim, session = attempt.claim, attempt.claimant.session
+    if attempt.is_stored or (claim.inline and _is_doomed()):
+        return
+    result = attempt.result = attempt.result or attempt.cut_short()
+    for tries, pause in enumerate(STORE_AFTER):
+        try:
+            with session.cleaned_first(), witness.present.writing():
+                attempt.is_stored = _store(claim, result, attempt.policy, maybe_stored=tries > 0)
+            return
+        except db.OUTAGE:
+            if claim.borrowed:
+                raise
+            db.disconnect()
+            time.sleep(pause)
+    logger.error(
+        "The outcome (%s) of run %s of %s went unrecorded: the database is away. Its lease will settle it.",
+        *(result.how, claim.run_id, claim.job),
     )
+
+
+def _store(claim: Claim, result: AttemptResult, policy: Policy, *, maybe_stored: bool) -> bool:
+    if end_attempt(claim, result, policy):
+        return True
+    if maybe_stored and models.Attempt.objects.filter(run=claim.run_id, fence=claim.fence, outcome=result.how).exists():
+        return True
+    # With the fence unchanged, only the deadline can have refused it.
+    if not end_attempt(claim, timed_out(policy.time_limit or 0), policy):
+        logger.warning("Attempt %d of run %s no longer holds it, and stores nothing.", claim.attempt, claim.run_id)
+    return False
+
+
+def _is_doomed() -> bool:
+    """If the job broke its caller's transaction, the run is rolled back with it, and the job's error is the one to see."""
+    connection = db.connection()
+    raw = connection.connection
+    return connection.needs_rollback or bool(raw and raw.info.transaction_status == TransactionStatus.INERROR)
+
+
+def _hand_on(attempt: Attempt) -> None:
+    """Send what waited for its seat or its turn, or the run itself if it goes straight on."""
+    goes_on = attempt.result and attempt.result.how == AttemptOutcome.CONTINUED
+    if not attempt.claim.inline and (attempt.claim.lane or attempt.claim.exclusive or goes_on):
+        send_now(attempt.policy)

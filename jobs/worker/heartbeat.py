@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from teei.jobs import db
 from teei.jobs.db.outage import Outage
-from teei.jobs.ledger import claim as claiming
-from teei.jobs.ledger.claim import Claim
+from teei.jobs.ledger.claim import Claim, renew
 
 RENEWALS_PER_LEASE = 4
 LOOK_EVERY = 0.1
@@ -66,7 +65,7 @@ class Heartbeat:
 
     def _renew(self, pulse: Pulse) -> None:
         try:
-            if not claiming.renew(pulse.claim):
+            if not renew(pulse.claim):
                 self._pulses.discard(pulse)
         except Exception as error:
             self._outage.failed(error, expected=isinstance(error, db.OUTAGE))

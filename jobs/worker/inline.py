@@ -1,45 +1,24 @@
 """Runs a stored run in the caller's own process: a direct call, eager mode, `jobs run`, a test."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
-from celery import Task
-from psycopg.pq import TransactionStatus
-
-from teei.jobs import db
 from teei.jobs.errors import AttemptLost, Refused
-from teei.jobs.ledger.claim import claim_inline
-from teei.jobs.ledger.finish import AttemptResult
 from teei.jobs.models import AttemptOutcome
-from teei.jobs.policies import registry
+from teei.jobs.policies.policy import Policy
 from teei.jobs.worker import process
-from teei.jobs.worker.attempt import Attempt
+from teei.jobs.worker.attempt import Attempt, Claimant, make_attempt
 
 
-def run(task: Task, run_id: UUID, *, may_kill: bool = False) -> Any:
+def run_inline(run_id: UUID, policy: Policy, work: Callable[[Attempt], Any], *, may_kill: bool = False) -> Any:
     """Return the job's result or raise its error. The caller has seen the failure, so no worker retries it."""
-    policy = replace(registry.policy(task.name), attempts=1)
-    while True:
-        claim = claim_inline(run_id, policy, worker=process.name())
-        if claim is None:
-            raise Refused(f"{policy.name} cannot start here: a worker has this run, or another one is under way.")
-        attempt = Attempt(claim, policy)
-        attempt.begin(may_kill=may_kill)
-        try:
-            result = attempt.perform(task)
-        finally:
-            ending = attempt.ending or AttemptResult(AttemptOutcome.LOST, "Its caller was interrupted.")
-            valid = _finish(attempt, ending)
-        if not valid:
+    policy, claimant = replace(policy, attempts=1), Claimant(process.name(), may_kill=may_kill)
+    values: list[Any] = []
+    while attempt := make_attempt(run_id, policy, claimant, lambda attempt: values.append(work(attempt))):
+        if attempt.result and not attempt.is_stored and not attempt.claim.borrowed:
             raise AttemptLost(f"Run {run_id} was cancelled, taken over, or out of time.")
-        if ending.how != AttemptOutcome.CONTINUED:
-            return result
-
-
-def _finish(attempt: Attempt, ending: AttemptResult) -> bool:
-    connection = db.connection()
-    raw = connection.connection
-    # If the job broke its caller's transaction, the run is rolled back with it, and the job's error is the one to see.
-    doomed = connection.needs_rollback or (raw and raw.info.transaction_status == TransactionStatus.INERROR)
-    return attempt.finish(None if doomed else ending)
+        if not attempt.result or attempt.result.how != AttemptOutcome.CONTINUED:
+            return values[-1]
+    raise Refused(f"{policy.name} cannot start here: a worker has this run, or another one is under way.")

@@ -1,18 +1,20 @@
 """Keeps a worker's database connection from one run to the next, as good as new.
 
-Celery closes Django's connections around every task, and reconnecting costs more than a small job does. So between
-runs the connection is taken out of Django's sight. Ordinary tasks still get a new one each time.
+Celery closes Django's connections around every task, and reconnecting costs more than a small job does. So the
+connection is out of Django's sight except while the ledger or a job uses it. Ordinary tasks still get a new one.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from psycopg import Error, sql
+from django.db import Error, OperationalError
+from psycopg import sql
 from psycopg.pq import TransactionStatus
 
 from teei.jobs import db
-from teei.jobs.prepared import Plans
 
-# DISCARD ALL, less what would undo the prepared statements.
+# DISCARD ALL, less what would undo the plans of the ledger's functions.
 RESET = "CLOSE ALL; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; UNLISTEN *; DISCARD TEMP;"
 SET_ON_CONNECT = """
 SELECT name, current_setting(name) FROM pg_settings WHERE source = 'session' AND name NOT LIKE 'transaction%%'
@@ -21,59 +23,111 @@ UNION ALL SELECT 'role', current_setting('role')
 
 
 class Session:
+    """An inline caller's: its connection is its own, and is left alone."""
+
+    def open(self) -> None:
+        pass
+
+    def for_the_ledger(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def for_the_job(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def cleaned_first(self) -> AbstractContextManager[object]:
+        """Undo whatever the job did to the connection, in the same round trip as the block's first statement."""
+        return nullcontext()
+
+
+class KeptSession(Session):
     def __init__(self) -> None:
         self._raw: Any = None
-        self._reset = b""
         self._wrapper: Any = None
-        self._plans: Any = None
-        self._resumed = False
+        self._reset = ""
+        self._is_dirty = False
 
-    def resume(self) -> None:
-        """Hand Django the kept connection, or open one and learn what a new connection looks like."""
+    def open(self) -> None:
+        """Unless Django has a connection, make one and learn what a new connection looks like."""
         connection: Any = db.connection()
-        self._resumed = True
         if connection.connection is not None or connection.pool:
             return
-        if self._wrapper is connection and not self._raw.closed:
-            connection.connection = self._raw
-            return
-        self._forget()
+        self.close()
         calls = [sql.SQL("set_config({}, {}, false)").format(*row.values()) for row in db.rows(SET_ON_CONNECT)]
-        with connection.wrap_database_errors:
-            self._plans = Plans.of(connection.connection)
         self._raw, self._wrapper = connection.connection, connection
-        restoring = sql.SQL(", ").join(calls).as_bytes(self._raw)
+        restoring = sql.SQL(", ").join(calls).as_string(self._raw)
         # In a transaction of its own, so that the statement after it starts one with the right defaults.
-        self._reset = b"BEGIN; %s SELECT pg_advisory_unlock_all(), %s; COMMIT;" % (RESET.encode(), restoring)
+        self._reset = f"BEGIN; {RESET} SELECT pg_advisory_unlock_all(), {restoring}; COMMIT;"
 
-    def clean(self, *, with_outcome: bool = False) -> None:
-        """Undo whatever the run did to its connection, or else drop the connection.
-
-        If the very next statement is the outcome, the two can share a round trip.
-        """
-        connection = db.connection()
-        raw = connection.connection
-        if raw is None:
-            return
-        if connection.in_atomic_block or not raw.autocommit or raw.pgconn.transaction_status != TransactionStatus.IDLE:
-            db.disconnect()
-        elif raw is self._raw:
-            self._plans.put_off(self._reset)
-            if not with_outcome:
-                try:
-                    self._plans.catch_up()
-                except Error:
-                    db.disconnect()
-
-    def suspend(self) -> None:
-        connection = db.connection()
-        if connection.connection is self._raw:
-            connection.connection = None
-        elif self._resumed:  # The run had some other connection, which we could not reset.
-            connection.close()
-        self._resumed = False
-
-    def _forget(self) -> None:
+    def close(self) -> None:
         if self._raw is not None:
             self._raw.close()
         self._raw = self._wrapper = None
+        self._is_dirty = False
+
+    @contextmanager
+    def for_the_ledger(self) -> Iterator[None]:
+        if _is_in_transaction(db.connection()):  # The task left it open.
+            db.disconnect()
+        had_its_own = not self._lend()
+        try:
+            yield
+        finally:
+            connection = db.connection()
+            if not self._take_back(connection) and not had_its_own:
+                connection.close()
+
+    @contextmanager
+    def for_the_job(self) -> Iterator[None]:
+        if not self._lend():
+            yield
+            return
+        self._is_dirty = True
+        try:
+            yield
+        finally:
+            connection = db.connection()
+            if _is_in_transaction(connection):
+                db.disconnect()
+            else:
+                self._take_back(connection)
+
+    def cleaned_first(self) -> AbstractContextManager[object]:
+        connection = db.connection()
+        if self._is_dirty and connection.connection is not self._raw:
+            self.close()
+        return connection.execute_wrapper(self._after_a_reset) if self._is_dirty else nullcontext()
+
+    def _after_a_reset(self, execute: Callable[..., Any], query: str, params: Any, many: bool, context: Any) -> Any:
+        if not self._is_dirty:
+            return execute(query, params, many, context)
+        try:
+            done = execute(self._reset + context["connection"].ops.compose_sql(query, params), None, many, context)
+        except Error as error:
+            self.close()
+            raise OperationalError(f"The connection could not be reset: {error}") from error
+        self._is_dirty = False
+        while context["cursor"].nextset():
+            pass
+        return done
+
+    def _lend(self) -> bool:
+        """False if Django has a connection already, which is then used as it is."""
+        connection = db.connection()
+        if connection.connection is not None:
+            return False
+        if self._wrapper is connection and not self._raw.closed:
+            connection.connection = self._raw
+        return True
+
+    def _take_back(self, connection: Any) -> bool:
+        if connection.connection is None or connection.connection is not self._raw:
+            return False
+        connection.connection = None
+        return True
+
+
+def _is_in_transaction(connection: Any) -> bool:
+    raw = connection.connection
+    return raw is not None and (
+        connection.in_atomic_block or not raw.autocommit or raw.pgconn.transaction_status != TransactionStatus.IDLE
+    )

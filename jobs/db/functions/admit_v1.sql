@@ -1,9 +1,15 @@
--- Chooses the ready runs to send next, and marks them as sent. jobs/delivery/admission.py explains the rules.
+-- Chooses the ready runs to send next, marks them as sent, and returns their messages.
+-- jobs/delivery/admission.py explains the rules.
 --
 -- A pool is a set of streams that share their room: a whole lane; or else a job's urgent runs, or its backlog, on one
 -- queue. Within a pool the oldest go first. No pool gets more than `most`.
-CREATE FUNCTION teei_jobs_admit_v1(prefix text, limits jsonb, most int, enqueued_only boolean, not_jobs text[])
-RETURNS SETOF uuid LANGUAGE plpgsql AS $$
+CREATE FUNCTION teei_jobs_admit_v1(
+    prefix text, limits jsonb, most int, enqueued_only boolean, only_queues text[], not_jobs text[]
+) RETURNS TABLE (
+    run_id uuid, task_id uuid, job text, queue text, origin text, urgent boolean, late_at timestamptz, retries int,
+    sent_at float8, send_error text, options text, context text, arguments text
+) LANGUAGE plpgsql AS $$
+#variable_conflict use_column
 DECLARE
     now timestamptz := clock_timestamp();
     pool record;
@@ -22,6 +28,7 @@ BEGIN
             FROM teei_jobs_heads_v1(prefix) h, teei_jobs_state_v1(h, now) s
             WHERE h.due_at <= now AND s.obstacle IS DISTINCT FROM 'group paused'
                 AND (h.origin = 'enqueue' OR NOT enqueued_only) AND h.job <> ALL(not_jobs)
+                AND coalesce(h.queue = ANY(only_queues), true)
             GROUP BY h.lane, CASE WHEN h.lane = '' THEN ARRAY[h.queue, h.job, h.urgent::text] END
         ) pools
         ORDER BY lane
@@ -56,7 +63,7 @@ BEGIN
             ELSE
                 room := room - count(*) FROM (
                     SELECT FROM teei_jobs_ticket WHERE job = pool.job AND queue = pool.queue
-                        AND sent_at > coalesce((limits -> 'passed' ->> pool.queue)::timestamptz, '-infinity')
+                        AND sent_at > to_timestamp(coalesce((limits -> 'passed' ->> pool.queue)::float8, 0))
                     LIMIT room
                 ) sent;
             END IF;
@@ -92,7 +99,15 @@ BEGIN
                 FROM unnest(shares) WITH ORDINALITY s (share, place)
             ) INTO chosen, blocked, shares;
 
-            RETURN QUERY SELECT unnest(chosen);
+            -- A job's worker gets its arguments from the claim, so they are read only where a message needs them.
+            RETURN QUERY
+            SELECT t.run_id, coalesce(t.message_id, t.run_id), t.job, t.queue, t.origin, t.urgent, t.late_at, t.retries,
+                extract(epoch FROM now)::float8, t.send_error, r.options::text, r.context,
+                CASE WHEN t.origin <> 'enqueue' THEN r.arguments END
+            FROM unnest(chosen) WITH ORDINALITY c (id, place),
+                LATERAL (SELECT * FROM teei_jobs_ticket WHERE run_id = c.id LIMIT 1) t,
+                LATERAL (SELECT * FROM teei_jobs_run WHERE id = c.id LIMIT 1) r
+            ORDER BY c.place;
             EXIT WHEN blocked = 0 OR look >= 1000;
             room := room - cardinality(chosen);
             look := least(8 * look, 1000);

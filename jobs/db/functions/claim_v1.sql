@@ -6,7 +6,7 @@ CREATE FUNCTION teei_jobs_claim_v1(
     the_run uuid, the_job text, the_worker text, the_task_id text, its_retries int, inline boolean,
     lease_seconds float8, limit_seconds float8, most_lost int, only_once boolean, the_lane text, seats int
 ) RETURNS TABLE (
-    fence int, cursor_id bigint, origin text, slot timestamptz, queue text, exclusive boolean, attempt int,
+    fence int, cursor_id bigint, origin text, slot timestamptz, exclusive boolean, attempt int,
     failures_in_a_row int, degraded text, started_at timestamptz, zone text, arguments text, context text
 ) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
@@ -35,8 +35,8 @@ BEGIN
     WHERE t.run_id = the_run AND t.claimed_at IS NULL AND (
         inline OR t.retries <= its_retries AND (SELECT state IN ('ready', 'sent') FROM teei_jobs_state_v1(t, now))
     )
-    RETURNING t.fence, t.cursor_id, t.origin, t.slot, t.queue, t.exclusive, t.attempt, t.strikes, t.degraded, t.started_at
-    INTO fence, cursor_id, origin, slot, queue, exclusive, attempt, failures_in_a_row, degraded, started_at;
+    RETURNING t.fence, t.cursor_id, t.origin, t.slot, t.exclusive, t.attempt, t.strikes, t.degraded, t.started_at
+    INTO fence, cursor_id, origin, slot, exclusive, attempt, failures_in_a_row, degraded, started_at;
 
     IF FOUND THEN
         SELECT r.zone, r.arguments, r.context INTO zone, arguments, context FROM teei_jobs_run r WHERE r.id = the_run;

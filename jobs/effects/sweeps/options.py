@@ -1,6 +1,5 @@
 """The arguments of one `run.sweep`, checked."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,18 +7,12 @@ from typing import Any
 from celery.exceptions import SoftTimeLimitExceeded
 
 from teei.jobs import db
-from teei.jobs.effects import keys
-from teei.jobs.effects.fence import array
+from teei.jobs.effects import functions, keys
 from teei.jobs.effects.sweeps.rows import Page, Rows
 from teei.jobs.errors import GiveUp, RetryLater
 
 #: Each thread holds a database connection.
 MOST_THREADS = 64
-
-KNOWN = f"""
-SELECT replace(digest::text, '-', '') AS digest FROM teei_jobs_key
-WHERE job = {keys.ROOT} AND digest = ANY(%(digests)s::uuid[])
-"""
 
 
 @dataclass
@@ -35,8 +28,7 @@ class SweepOptions:
     on_error: str
 
     def __post_init__(self) -> None:
-        lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-        if not callable(self.fn) or any(is_lazy(self.fn) for is_lazy in lazy):
+        if not callable(self.fn) or functions.is_lazy(self.fn):
             raise TypeError(f"run.sweep calls an ordinary function with each row, and {self.fn!r} is not one.")
         if self.key is not None and not callable(self.key):
             raise TypeError(f"key={self.key!r} must be a function of a row, such as key=lambda row: row.pk.")
@@ -70,7 +62,7 @@ class SweepOptions:
             except Exception as error:
                 if not is_about_the_row(error):  # One that is will be raised again, in the row's own turn.
                     raise
-        known = {row["digest"] for row in db.rows(KNOWN, job=self.job, digests=array(digests.values()))}
+        known = keys.known(self.job, digests.values())
         return {id for id, digest in digests.items() if digest in known}
 
 
@@ -82,6 +74,5 @@ def require_count(argument: str, value: Any, least: int, most: int = 2**31 - 1) 
 def is_about_the_row(error: Exception) -> bool:
     """False for an error that any other row would have met as well, or that is meant for the run."""
     if isinstance(error, db.OUTAGE):
-        # A value too large, a lock refused, or a statement cancelled: the server is there, and said no to this one.
-        return (getattr(error.__cause__, "sqlstate", None) or "").startswith(("54", "55P03", "57014"))
+        return not db.is_outage(error)
     return not isinstance(error, SoftTimeLimitExceeded | GiveUp | RetryLater)

@@ -14,7 +14,10 @@ from teei.jobs.models.sweeps import Step, Sweep
 
 STORE_EVERY = 1.0
 
-OPEN = """, opened AS (
+OPEN = """
+WITH held AS MATERIALIZED (
+    SELECT WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+), opened AS (
     INSERT INTO teei_jobs_sweep (
         run_id, name, model, "limit", done, already_done, failed, left_over, finished, fence, route
     )
@@ -24,12 +27,16 @@ OPEN = """, opened AS (
 ) SELECT id FROM opened"""
 
 # Steps beyond the position, and those of earlier attempts, are counted now but kept: a resumed sweep skips their rows.
-PASSED = "(%(finished)s OR fence = %(fence)s AND number < %(number)s)"
-STORE = f""", passed AS (
-    DELETE FROM teei_jobs_step USING held WHERE sweep_id = %(sweep)s AND {PASSED}
+STORE = """
+WITH held AS MATERIALIZED (
+    SELECT WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+), passed AS (
+    DELETE FROM teei_jobs_step USING held WHERE sweep_id = %(sweep)s
+        AND (%(finished)s OR fence = %(fence)s AND number < %(number)s)
     RETURNING done, already_done, fence, counted
 ), kept AS (
-    UPDATE teei_jobs_step SET counted = true FROM held WHERE sweep_id = %(sweep)s AND NOT counted AND NOT {PASSED}
+    UPDATE teei_jobs_step SET counted = true FROM held WHERE sweep_id = %(sweep)s AND NOT counted
+        AND NOT (%(finished)s OR fence = %(fence)s AND number < %(number)s)
     RETURNING done, already_done, fence
 ), new AS (
     SELECT coalesce(sum(done), 0) AS done, coalesce(sum(already_done), 0) AS already_done,

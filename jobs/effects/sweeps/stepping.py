@@ -3,14 +3,13 @@
 import json
 import logging
 import traceback
-from functools import cache
 from itertools import count
 from typing import Any
 
 from django.db import transaction
 
 from teei.jobs import conf
-from teei.jobs.effects import fence
+from teei.jobs.effects import fence, functions
 from teei.jobs.effects.sweeps.options import SweepOptions
 from teei.jobs.effects.sweeps.routes import Portion
 from teei.jobs.effects.sweeps.rows import Page
@@ -22,33 +21,29 @@ logger = logging.getLogger("jobs")
 #: A fault that hits every row of a large table would otherwise fill the disk and the log.
 MOST_TRACEBACKS = 20
 
-STEP = """, step AS (
-    INSERT INTO teei_jobs_step (sweep_id, fence, number, rows, done, already_done)
-    SELECT %(sweep)s, %(fence)s, %(number)s, %(rows)s, {done}, {already_done} FROM {source}
-)"""
+# The step is written first, in the statement that checks the fence, and so costs no round trip of its own.
+# `present` is the only part that varies: whether the row is still in the sweep's own queryset.
+STEP = """
+SELECT teei_jobs_step_v1(
+    %(run)s, %(fence)s::int, %(job)s, %(sweep)s, %(number)s, %(rows)s, %(size)s::int, %(digests)s::uuid[], %(again)s,
+    {present}
+) AS fresh
+WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+"""
 
-MEND = """, mended AS (
-    DELETE FROM teei_jobs_badrow USING held WHERE sweep_id = %(sweep)s AND "row" = ANY(%(ids)s::text[])
-)"""
-
-RECORD_FAILURE = f""", blamed AS (
+RECORD_FAILURE = """
+WITH held AS MATERIALIZED (
+    SELECT WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+), recorded AS (
     INSERT INTO teei_jobs_badrow (sweep_id, "row", attempt, reason, traceback)
     SELECT %(sweep)s, id, %(attempt)s, %(reason)s, CASE WHEN place = 1 THEN %(traceback)s ELSE '' END
-    FROM held, unnest(%(ids)s::text[]) WITH ORDINALITY AS ids (id, place)
+    FROM held, json_array_elements_text(%(rows)s::json) WITH ORDINALITY AS ids (id, place)
     ON CONFLICT (sweep_id, "row") DO UPDATE
     SET attempt = excluded.attempt, reason = excluded.reason, traceback = excluded.traceback
-){STEP.format(done=0, already_done=0, source="held")} SELECT 1 FROM held"""
-
-
-@cache
-def _ending(keyed: bool, again: bool) -> str:
-    """The step is written first, in the statement that checks the fence, and so costs no round trip of its own."""
-    clear_degraded = MEND if again else ""
-    if not keyed:
-        step = STEP.format(done="%(size)s", already_done=0, source="present")
-        return f"{clear_degraded}{step} SELECT EXISTS (SELECT FROM present) AS fresh FROM held"
-    step = STEP.format(done="n", already_done="%(size)s - n", source="present, (SELECT count(*) AS n FROM fresh) f")
-    return f"{clear_degraded}{fence.TAKE_KEYS.format(source='present')}{step} SELECT {fence.FRESH} FROM held"
+)
+INSERT INTO teei_jobs_step (sweep_id, fence, number, rows, done, already_done)
+SELECT %(sweep)s, %(fence)s, %(number)s, %(rows)s, 0, 0 FROM held RETURNING 1
+"""
 
 
 class AfterCommit(Exception):
@@ -96,22 +91,22 @@ class Stepper:
             by_digest.setdefault(options.digest(item), item)
         # A batch was read just now. A single row was read ahead, and may have left the queryset since.
         read_ahead = bool(items) and not (options.batch or options.rows.locks)
-        present = f", present AS (SELECT FROM held WHERE {options.rows.holds if read_ahead else 'true'})"
         with fence.entered(
             self._claim,
-            present + _ending(bool(options.key), portion.again),
+            STEP.format(present=options.rows.holds if read_ahead else "true"),
             **self._identity(portion),
             **(options.rows.identify(items[0]) if read_ahead else {}),
             size=len(items),
-            digests=fence.array(by_digest),
+            again=portion.again,
+            digests=by_digest if options.key else None,
         ) as entered:
             if not self._claim.borrowed:
                 transaction.on_commit(lambda: committed.append(True), conf.database())
             if options.key:
                 fresh = set((entered["fresh"] or "").split())
                 items = [item for digest, item in by_digest.items() if digest in fresh]
-            if items and entered["fresh"]:
-                options.fn(items if options.batch else items[0])
+            if items and entered["fresh"] is not None:
+                functions.call(options.fn, items if options.batch else items[0])
 
     def _identity(self, portion: Portion) -> dict[str, Any]:
-        return {"sweep": self._sweep_id, "number": portion.number, "ids": portion.ids, "rows": json.dumps(portion.ids)}
+        return {"sweep": self._sweep_id, "number": portion.number, "rows": json.dumps(portion.ids)}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from django.db import Error
 
@@ -16,18 +16,29 @@ from teei.jobs.effects.sweeps.progress import Counts, Progress, open_sweep, step
 from teei.jobs.effects.sweeps.routes import Portion
 from teei.jobs.effects.sweeps.stepping import AfterCommit, Stepper
 from teei.jobs.errors import OutOfBudget
+from teei.jobs.ledger.claim import Claim
 from teei.jobs.models.sweeps import BadRow, Sweep
 from teei.jobs.text import summary
 
-if TYPE_CHECKING:
-    from teei.jobs.worker.attempt import Attempt
+
+class Attempt(Protocol):
+    """What a sweep needs of the attempt that it runs in."""
+
+    claim: Claim
+
+    @property
+    def should_yield(self) -> bool: ...
+
+    def degrade(self, reason: str) -> None: ...
+
+    def clear_degraded(self, prefix: str) -> None: ...
 
 
 @dataclass
 class Turn:
     """What the sweeps of one attempt share."""
 
-    attempt: "Attempt"
+    attempt: Attempt
     names: set[str] = field(default_factory=set)
     moved: bool = False
 

@@ -4,20 +4,21 @@ import logging
 from typing import Any
 
 from billiard.exceptions import WorkerLostError
-from celery import Task, current_app, signals
-from celery.exceptions import Ignore
+from celery import current_app, signals
 
 from teei.jobs import conf, db
-from teei.jobs.compat import consuming, reconnecting, support, tasks
+from teei.jobs.compat import consuming, reconnecting, support, tasks, tracing
 from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
-from teei.jobs.worker.celery.intake import HEAD_START, intake
+from teei.jobs.worker.celery.intake import intake, publishing
 from teei.jobs.worker.celery.reporter import Reporter
 
 logger = logging.getLogger("jobs")
 
 _reporters: list[Reporter] = []
+
+tracing.surround(lambda *message: intake.receive(*message))
 
 
 @signals.worker_init.connect
@@ -29,7 +30,7 @@ def prepare(sender: Any, **_: Any) -> None:
         app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.
     consuming.lighten(app, is_replaceable)
     for task in app.tasks.values():
-        _hook(task)
+        registry.align_time_limits(task)
 
 
 @signals.worker_process_init.connect
@@ -37,49 +38,13 @@ def prepare_child(**_: Any) -> None:
     """A child that was spawned, not forked, has inherited nothing."""
     intake.dedicated = True
     for task in current_app.tasks.values():
-        if _hook(task):
-            tasks.retrace(task)
-
-
-def _hook(task: Task) -> bool:
-    """Claim in `before_start`, which runs outside whatever the task's own base class wraps around its body."""
-    kind = type(task)
-    if vars(kind).get("teei_hooked"):
-        return False
-    original = kind.before_start
-
-    def before_start(self: Task, task_id: str, args: Any, kwargs: Any) -> None:
-        with process.undisturbed():
-            intake.before(self)
-        original(self, task_id, args, kwargs)
-
-    kind.before_start, kind.teei_hooked = before_start, True
-    if limit := registry.policy(task.name).time_limit:
-        # Our timer fires first. An app-wide limit must not cut short a job that has its own.
-        task.time_limit = limit + HEAD_START
-        if registry.is_job(task) and "soft_time_limit" not in task.declaration.celery_options:
-            task.soft_time_limit = task.time_limit if "time_limit" in task.declaration.options else task.soft_time_limit
-    return True
-
-
-# Connected before Celery's own receiver, which closes the database connections.
-@signals.task_postrun.connect
-def conclude(task: Task, state: str | None, retval: Any, **_: Any) -> None:
-    with process.undisturbed():
-        intake.after(task, state, retval)
-
-
-@signals.task_postrun.connect
-def free_ignored(retval: Any, **_: Any) -> None:
-    """The traceback holds 300 kB of Celery's in a cycle, which for a storm of duplicates adds up to 200 MB a child."""
-    if isinstance(retval, Ignore):
-        retval.__traceback__ = None
+        registry.align_time_limits(task)
 
 
 @signals.before_task_publish.connect
 def notice_retry(headers: dict[str, Any], body: Any, **_: Any) -> None:
-    if RUN_HEADER in headers and (task := tasks.this_task()):
-        intake.retrying(task, headers, body)
+    if RUN_HEADER in headers:
+        publishing(headers, body)
 
 
 @signals.worker_ready.connect
@@ -96,10 +61,23 @@ def start_reporting(sender: Any, **_: Any) -> None:
     _reporters[-1].start()
 
 
+@signals.task_received.connect
+def notice_fetched(request: Any, **_: Any) -> None:
+    if _reporters and RUN_HEADER in request.request_dict:
+        _reporters[-1].fetched(request)
+
+
 @signals.task_failure.connect
 def notice_dead_child(task_id: str, exception: BaseException, **_: Any) -> None:
-    if _reporters and isinstance(exception, WorkerLostError):
+    # A run's messages share their id, and its next attempt may have started before Celery gets to say this.
+    if _reporters and isinstance(exception, WorkerLostError) and not tracing.is_running(task_id):
         _reporters[-1].child_died(task_id)
+
+
+@signals.task_revoked.connect
+def notice_revoked(request: Any, expired: bool, **_: Any) -> None:
+    if _reporters and not expired and request.get(RUN_HEADER) and tracing.is_revoked(request.id):
+        _reporters[-1].revoked(request.get(RUN_HEADER), request.id)
 
 
 @signals.worker_shutting_down.connect

@@ -1,26 +1,41 @@
 """A thread in a worker's main process, whose own loop stalls whenever the broker does."""
 
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
+from uuid import UUID
 
-from teei.jobs import db
+from teei.jobs import conf, db
 from teei.jobs.db.outage import Outage
-from teei.jobs.ledger import claim as claiming
+from teei.jobs.delivery import admission, sending
+from teei.jobs.delivery.broker import BrokerDown
+from teei.jobs.delivery.losses import Losses
+from teei.jobs.ledger.claim import forfeit
+from teei.jobs.ledger.finish import finish_waiting
 from teei.jobs.ledger.nodes import Presence
-from teei.jobs.models import Node
+from teei.jobs.models import Lease, Node, RunOutcome, Ticket
 from teei.jobs.policies import registry
+from teei.jobs.worker import process
+from teei.jobs.worker.celery.fetched import Fetched
+
+REPORT_EVERY = 1.0
+TOP_UP_EVERY = 0.25
 
 
 class Reporter(threading.Thread):
-    """Says what the worker consumes and knows, and which of its children died in the middle of a run."""
+    """Says what the worker consumes, knows and holds, and tops its queues up, so that enqueued work needs no owner."""
 
     def __init__(self, consumer: Any) -> None:
         super().__init__(name="teei-reporter", daemon=True)
         self._consumer = consumer
-        self._lost: SimpleQueue[str | None] = SimpleQueue()
-        self._outage = Outage("report this worker to the database")
+        self._fetched = Fetched(consumer)
+        self._chores: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._woken, self._stopped = threading.Event(), False
+        self._losses: Losses | None = None
+        self._reporting, self._sending = Outage("report this worker to the database"), Outage("top up the queues")
         tasks = sorted(consumer.app.tasks)
         self._presence = Presence(
             Node.Kind.WORKER,
@@ -30,36 +45,86 @@ class Reporter(threading.Thread):
             concurrency=consumer.controller.concurrency,
         )
 
+    def fetched(self, request: Any) -> None:
+        if self._fetched.note(request):
+            self._woken.set()
+
     def child_died(self, task_id: str) -> None:
-        self._lost.put(task_id)
+        self._chores.put(lambda: forfeit(task_id, self._consumer.hostname))
+        self._woken.set()
+
+    def revoked(self, run_id: str, task_id: str) -> None:
+        """Workers now drop every message with this id, so the run would wait for ever."""
+
+        def cancel() -> None:
+            if Ticket.objects.filter(pk=run_id, message_id=None if task_id == run_id else task_id).exists():
+                finish_waiting(UUID(run_id), RunOutcome.CANCELLED, "Its message was revoked.")
+
+        self._chores.put(cancel)
+        self._woken.set()
 
     def stop(self) -> None:
-        self._lost.put(None)
+        self._stopped = True
+        self._woken.set()
         self.join(timeout=3)
 
     def run(self) -> None:
-        task_id: str | None = ""
-        while task_id is not None:
-            self._report(task_id)
-            try:
-                task_id = self._lost.get(timeout=1)
-            except Empty:
-                task_id = ""
+        self._consumer.app.set_current()
+        report_at = 0.0
+        while not self._stopped:
+            self._woken.clear()
+            self._fetched.catch_up()
+            if is_time := time.monotonic() >= report_at:
+                report_at = time.monotonic() + REPORT_EVERY
+            self._survive(self._reporting, self._report if is_time else self._run_chores)
+            if conf.armed() and self._consumer.connection and not (process.is_stopping() or self._reporting.error):
+                if is_time:
+                    self._survive(self._sending, self._stand_in_for_the_owner)
+                self._survive(self._sending, self._top_up)
+            self._woken.wait(TOP_UP_EVERY if self._fetched.is_flowing else max(0, report_at - time.monotonic()))
         with suppress(*db.OUTAGE):
             self._presence.leave()
         db.disconnect()
 
-    def _report(self, lost_task_id: str) -> None:
-        consumer = self._consumer
-        try:
-            if lost_task_id:
-                claiming.forfeit(lost_task_id, consumer.hostname)
-            self._presence.report(
-                queues=sorted(consumer.app.amqp.queues.consume_from),
-                broker_error="" if consumer.connection else "Not connected.",
-            )
-        except Exception as error:
-            self._outage.failed(error, expected=isinstance(error, db.OUTAGE))
-            db.disconnect()
+    @property
+    def _queues(self) -> list[str]:
+        return sorted(self._consumer.app.amqp.queues.consume_from)
+
+    def _run_chores(self) -> None:
+        with suppress(Empty):
+            while True:
+                self._chores.get_nowait()()
+
+    def _report(self) -> None:
+        self._run_chores()
+        self._presence.report(
+            queues=self._queues,
+            broker_error="" if self._consumer.connection else "Not connected.",
+            holds=self._fetched.holds,
+            demand=self._fetched.demand,
+        )
+        self._reporting.ended()
+
+    def _stand_in_for_the_owner(self) -> None:
+        """Lost messages fill their job's window, and would otherwise hold up what is enqueued after them."""
+        now = db.now()
+        if Lease.objects.filter(expires_at__gt=now).exists():
+            self._losses = None
         else:
-            self._outage.ended()
+            self._losses = self._losses or Losses()
+            self._losses.look(now, self._queues)
+
+    def _top_up(self) -> None:
+        own = {self._presence.id: (self._queues, self._fetched.demand)}
+        sending.send_ready(admission.LONGEST_QUEUE, queues=self._queues, enqueued_only=True, own=own)
+        self._sending.ended()
+
+    @staticmethod
+    def _survive(outage: Outage, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except BrokerDown:
+            pass
+        except Exception as error:
+            outage.failed(error, expected=isinstance(error, db.OUTAGE))
+            db.disconnect()

@@ -1,0 +1,164 @@
+"""Which waiting runs are sent next. Every sender asks here; db/functions/admit_v1.sql applies these rules.
+
+- A slot that is due, a run that a person started and a lost run are urgent, and go at once.
+- Any other run is backlog. On each queue a job may have a window of messages, about as many as workers took of it in
+  the last second, plus its share of what they prefetch. A queue is first in, first out, so jobs take turns.
+- A lane sends its oldest runs, one for each free seat.
+"""
+
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypedDict
+from uuid import UUID
+
+from teei.jobs import conf, db
+from teei.jobs.delivery.messages import Message
+
+#: The most messages of a backlog in one queue, beyond what its workers prefetch.
+LONGEST_QUEUE = 3000
+#: What a queue with no worker gets, so that there is something to scale up on and to start with.
+WITHOUT_WORKERS = 16
+#: Senders race, so a message may be queued behind one that was sent up to this many seconds after it.
+DISORDER = 2
+#: A worker that has not reported for this many seconds is taken to have lost what it had fetched.
+SILENT_AFTER = 8
+READ_EVERY = 1.0
+
+ADMIT = """
+SELECT * FROM teei_jobs_admit_v1(
+    %(prefix)s, %(limits)s::jsonb, %(most)s::int, %(enqueued_only)s, %(queues)s::text[], %(not_jobs)s::text[]
+)"""
+
+WORKERS = """
+SELECT id, queues::text, concurrency, demand::text FROM teei_jobs_node
+WHERE kind = 'worker' AND NOT stopped AND last_seen > statement_timestamp() - %(silent_after)s * interval '1 s'
+"""
+
+NEXT_DUE = "SELECT extract(epoch FROM due_at - statement_timestamp())::float8 AS wait FROM teei_jobs_heads_v1('')"
+
+# With one index probe for each periodic task that has any, however many of its runs are parked.
+WAKE = """
+WITH RECURSIVE parked (cursor_id) AS (
+    SELECT min(cursor_id) FROM teei_jobs_ticket WHERE parked
+    UNION ALL
+    SELECT (SELECT min(cursor_id) FROM teei_jobs_ticket WHERE parked AND cursor_id > p.cursor_id)
+    FROM parked p WHERE p.cursor_id IS NOT NULL
+)
+SELECT count(teei_jobs_wake_v1(cursor_id)) FROM parked WHERE cursor_id IS NOT NULL
+"""
+
+
+class Demand(TypedDict):
+    """What one worker reports."""
+
+    prefetch: int
+    #: By queue and job, the messages that it fetched in the last second.
+    pace: dict[str, dict[str, int]]
+    #: By queue, when the newest message that it has fetched was sent. One with a priority says nothing of the order.
+    reached: dict[str, float]
+
+
+class Fleet:
+    """The live workers' demands, read at most once a second."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._workers: dict[UUID, tuple[list[str], Demand]] = {}
+        self._read_at = -READ_EVERY
+
+    def limits(self, own: Mapping[UUID, tuple[list[str], Demand]]) -> dict[str, Any]:
+        """A worker that asks knows its `own` demand better than its last report does."""
+        if time.monotonic() - self._read_at >= READ_EVERY:
+            self._workers = {row["id"]: _worker(row) for row in db.rows(WORKERS, silent_after=SILENT_AFTER)}
+            self._read_at = time.monotonic()
+        workers = {**self._workers, **own}.values()
+        floors: Counter[str] = Counter()
+        paces: dict[str, Counter[str]] = defaultdict(Counter)
+        for queues, demand in workers:
+            floors.update(dict.fromkeys(queues, demand["prefetch"]))
+            for queue, by_job in demand["pace"].items():
+                paces[queue].update(by_job)
+        return {
+            "seats": conf.lanes(),
+            "floor": WITHOUT_WORKERS,
+            "floors": floors,
+            "windows": {queue: windows(by_job) for queue, by_job in paces.items()},
+            "passed": passed(demand for _, demand in workers),
+        }
+
+
+fleet = Fleet()
+
+
+def _worker(row: dict[str, Any]) -> tuple[list[str], Demand]:
+    """A worker of release 1 reports no demand, and prefetches Celery's default."""
+    unreported = Demand(prefetch=4 * row["concurrency"], pace={}, reached={})
+    return json.loads(row["queues"]), json.loads(row["demand"]) if row["demand"] else unreported
+
+
+def windows(pace: Mapping[str, int]) -> dict[str, int]:
+    """Share one second of a queue's work equally, except that no job gets over twice what it has just had.
+
+    So a job's window doubles as its runs prove short, and long ones cannot fill a queue that was sized for short ones.
+    """
+    left, shared = min(sum(pace.values()), LONGEST_QUEUE), {}
+    for place, job in enumerate(sorted(pace, key=pace.__getitem__)):
+        shared[job] = min(2 * pace[job], left // (len(pace) - place))
+        left -= shared[job]
+    return shared
+
+
+def passed(demands: Iterable[Demand]) -> dict[str, float]:
+    """By queue, the time up to which workers have read it. An older message is no longer there, and stops counting."""
+    found: dict[str, float] = {}
+    for demand in demands:
+        for queue, sent_at in demand["reached"].items():
+            found[queue] = max(found.get(queue, 0), sent_at - DISORDER)
+    return found
+
+
+def admit(
+    most: int,
+    *,
+    lane: str | None = None,
+    job: str | None = None,
+    queues: Collection[str] | None = None,
+    not_jobs: Collection[str] = (),
+    enqueued_only: bool = False,
+    own: Mapping[UUID, tuple[list[str], Demand]] = {},
+) -> list[Message]:
+    """Mark runs as sent, `most` for each job or lane, and return their messages. A `job` goes with its `lane`."""
+    found = db.rows(
+        ADMIT,
+        prefix="".join(f"{part}\x1f" for part in (lane, job) if part is not None),
+        limits=json.dumps(fleet.limits(own)),
+        most=most,
+        enqueued_only=enqueued_only,
+        queues=None if queues is None else list(queues),
+        not_jobs=list(not_jobs),
+    )
+    return _in_turns([Message(**row) for row in found])
+
+
+def _in_turns(messages: list[Message]) -> list[Message]:
+    places: Counter[str] = Counter()
+
+    def turn(message: Message) -> tuple[bool, int]:
+        places[message.job] += 1
+        return not message.urgent, places[message.job]
+
+    return sorted(messages, key=turn)
+
+
+def waits() -> list[float]:
+    """For each stream, the seconds until its first run is due."""
+    return [row["wait"] for row in db.rows(NEXT_DUE)]
+
+
+def wake_parked() -> None:
+    """A run's end wakes the next in line. This is for a pause that ended, a lost race, and workers of release 1."""
+    db.rows(WAKE)

@@ -1,0 +1,110 @@
+"""The project's hooks run once for a run: its routers, the task's base class and the publish signals.
+
+They get a real `apply_async`, whose producer only records. What they added to a bare message is the run's context.
+"""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from celery import Celery, states
+from celery.result import AsyncResult, EagerResult
+from kombu.transport.virtual.exchange import TopicExchange
+from kombu.utils.json import dumps
+
+from teei.jobs.compat.publishing import Recorder
+from teei.jobs.compat.tasks import this_app
+from teei.jobs.delivery.messages import Message
+from teei.jobs.policies import registry
+from teei.jobs.policies.routing import chosen_queue
+
+#: Each sender, or each send, has its own.
+HEADERS_OF_A_SEND = ("origin", "expires", "retries")
+OPTIONS_OF_A_SEND = ("retry", "retry_policy", "timeout", "confirm_timeout", "reply_to", "expiration")
+#: The ledger decides when a job's run starts and how long it may take.
+NOT_FOR_A_JOB = ("eta", "timelimit", "argsrepr", "kwargsrepr")
+
+
+class Declined(Exception):
+    """The base class refused, or answered with another task's result, as one does that finds its lock taken."""
+
+
+class SentAlready(Exception):
+    """The base class took the message elsewhere: to a producer of its own, to `on_commit`, or to eager mode."""
+
+
+@dataclass(frozen=True)
+class Context:
+    queue: str
+    #: As it is stored.
+    text: str
+    #: What a sender of release 1 can pass on.
+    options: dict[str, Any]
+    expires: datetime | None
+
+
+def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *, base: bool = True) -> Context:
+    """Run the hooks, with or without the base class. Whatever they raise is raised."""
+    app, recorder = this_app(), Recorder(this_app())
+    task, task_id = app.tasks.get(message.job), str(message.task_id)
+    asked = {
+        **options,
+        **message.celery_options,
+        **({"queue": queue} if (queue := chosen_queue(message.policy, options)) else {}),
+        "headers": {**(options.get("headers") or {}), **message.our_headers},
+        "task_id": task_id,
+        "producer": recorder,
+        "add_to_parent": False,
+    }
+    with recorder.borrowed:
+        if not (task and base) or (app.conf.task_always_eager and not message.is_plain):
+            result = app.send_task(message.job, args, kwargs, **asked)
+        else:
+            result = (task.apply_base if registry.is_job(task) else task.apply_async)(args, kwargs, **asked)
+    if recorder.message:
+        return _added(app, message, message.bare(app, args, kwargs), recorder.message)
+    if isinstance(result, EagerResult) and result.state == states.REJECTED:
+        raise Declined
+    if isinstance(result, AsyncResult) and result.id != task_id:
+        raise Declined
+    raise SentAlready
+
+
+def _added(app: Celery, message: Message, bare: Any, made: dict[str, Any]) -> Context:
+    body, declared, made_headers = made.pop("body"), made.pop("declare") or (), made.pop("headers")
+    ours = (*HEADERS_OF_A_SEND, *message.our_headers, *(() if message.is_plain else NOT_FOR_A_JOB))
+    headers = {name: value for name, value in made_headers.items() if name not in ours}
+    headers = {name: value for name, value in headers.items() if value != bare.headers.get(name, ...)}
+    usual = {**bare.properties, "serializer": app.conf.task_serializer, "delivery_mode": 2}
+    added = {name: value for name, value in made.items() if name not in OPTIONS_OF_A_SEND and value is not None}
+    added = {name: value for name, value in added.items() if value != usual.get(name)}
+
+    exchange = added["exchange"] = getattr(made["exchange"], "name", made["exchange"])
+    queue = _destination(app, exchange, made["routing_key"]) if exchange else made["routing_key"]
+    if not exchange:
+        del added["exchange"], added["routing_key"]
+    if (declare := [each.name for each in declared if each.name in app.amqp.queues]) != [queue]:
+        added["declare"] = declare
+    if [list(body[0]), *body[1:]] != [list(bare.body[0]), *bare.body[1:]]:
+        added["body"] = body
+    options = {name: added[name] for name in ("exchange", "routing_key", "priority") if name in added}
+    if headers:
+        added["headers"] = headers
+    if custom := {name: value for name, value in headers.items() if name not in bare.headers}:
+        options["headers"] = custom
+    expires = made_headers.get("expires") if message.is_plain else None
+    return Context(queue, dumps({"queue": queue, **added}), options, expires and datetime.fromisoformat(expires))
+
+
+def _destination(app: Celery, exchange: str, routing_key: str) -> str:
+    """The queue that a named exchange delivers to. One that Celery makes on demand is bound by its own name."""
+    for name, queue in list(app.amqp.queues.items()):
+        for binding in queue.bindings or [queue]:
+            if binding.exchange is None or binding.exchange.name != exchange:
+                continue
+            pattern = binding.exchange.type == "topic" and TopicExchange(None).key_to_pattern(binding.routing_key)
+            matches = re.match(pattern, routing_key) if pattern else binding.routing_key == routing_key
+            if matches or binding.exchange.type == "fanout":
+                return name
+    return routing_key
