@@ -1,6 +1,7 @@
 """Every pytest process has a PostgreSQL and a Redis of its own, which a test may stop and start."""
 
 import os
+from contextlib import ExitStack
 
 import dj_database_url
 import pytest
@@ -9,11 +10,12 @@ from django.conf import settings
 from django.db import connection, connections
 from django.test import TransactionTestCase
 
-from teei.jobs.delivery.broker import broker as our_broker
 from teei.jobs.policies import registry
 from teei.stack.servers import Postgres, Redis
+from tests.support import driver, seams
 from tests.support.cluster import Cluster
 from tests.support.engine import SimulatedWorker
+from tests.support.unguarded import without
 
 KEPT_TABLES = {"django_migrations", "django_content_type", "auth_permission"}
 
@@ -57,7 +59,7 @@ def quick_flush():
 @pytest.fixture
 def broker(redis_server):
     """A client of the empty broker."""
-    our_broker.close()
+    driver.disconnect_from_broker()
     with redis.Redis.from_url(redis_server.url) as client:
         client.flushall()
         yield client
@@ -67,6 +69,19 @@ def broker(redis_server):
 @pytest.fixture
 def worker(transactional_db, broker):
     return SimulatedWorker(broker)
+
+
+@pytest.fixture
+def remove_guard():
+    """Removes guards of `unguarded.REMOVALS` for the rest of the test. Ask for it after the database."""
+    with ExitStack() as removed:
+        yield lambda *guards: removed.enter_context(without(*guards))
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Replaces one of `seams.SEAMS` for the rest of the test."""
+    return lambda seam, value: monkeypatch.setattr(seams.path(seam), value)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from tests.faults.gates import Gate
 
 @pytest.fixture
 def cluster(cluster):
-    cluster.settings["CELERY_IMPORTS"] = ["tests.faults.tasks", "tests.faults.unguarded"]
+    cluster.settings["CELERY_IMPORTS"] = ["tests.faults.tasks", "tests.support.unguarded"]
     return cluster
 
 

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import psycopg
 
-from teei.jobs import db
-from teei.jobs.models import Attempt, Lease, Node, Run
+from teei.jobs.models import Lease, Node, Run
 from tests.club.models import Note
+from tests.support import driver
 from tests.support.waiting import until
 
 #: How soon lost work resumes, and a standby takes over, with default settings.
@@ -32,7 +32,7 @@ def lease_of(beat):
 
 
 def attempts(handle):
-    return [(attempt.number, attempt.outcome) for attempt in Attempt.objects.filter(run_id=handle.id)]
+    return driver.attempts(handle.id)
 
 
 def effects(handle):
@@ -60,7 +60,7 @@ def blocking(cluster, statement):
     with psycopg.connect(cluster.database_url) as other:
         other.execute(statement)
         stuck = "SELECT application_name FROM pg_stat_activity WHERE %(pid)s = ANY(pg_blocking_pids(pid))"
-        yield lambda: until(lambda: db.rows(stuck, pid=other.info.backend_pid))[0]["application_name"]
+        yield lambda: until(lambda: driver.sql(stuck, pid=other.info.backend_pid))[0]["application_name"]
 
 
 @contextmanager
@@ -72,4 +72,4 @@ def left_open(transaction):
             yield
         finally:
             elsewhere.submit(transaction.__exit__, None, None, None).exception()
-            elsewhere.submit(db.disconnect).result()
+            elsewhere.submit(driver.disconnect).result()

@@ -3,13 +3,12 @@ import signal
 import time
 from datetime import timedelta
 
-from teei.jobs import db
 from teei.jobs.models import Run
-from teei.jobs.worker import attempt as execution
 from tests.club.models import Note
 from tests.club.tasks import keyed
 from tests.faults import tasks
 from tests.faults.evidence import assert_one_run_for_each_slot, attempts, outcomes, ready
+from tests.support import driver, seams
 from tests.support.engine import SimulatedBeat, entry
 from tests.support.waiting import until
 
@@ -25,13 +24,13 @@ def test_after_twenty_seconds_without_postgresql_everything_resumes_with_a_few_l
     queued = [keyed.enqueue(number) for number in range(30)]
     logged = {member: len(member.output) for member in (beat, worker)}
 
-    db.disconnect()
+    driver.disconnect()
     postgres.stop()
     os.kill(worker.pid, signal.SIGCONT)
     during.open()
     time.sleep(20)  # The outage itself: two leases long.
     postgres.start()
-    back_at = db.now()
+    back_at = driver.now()
 
     assert outcomes([ends_during, *queued]) == ["succeeded"] * 31
     until(Run.objects.filter(slot__gt=back_at + timedelta(seconds=11)).exists)  # By now the reaper has had its turn.
@@ -44,24 +43,24 @@ def test_after_twenty_seconds_without_postgresql_everything_resumes_with_a_few_l
         assert 2 <= len(member.output[before:].splitlines()) <= 12, member.output[before:]
 
 
-def test_an_outcome_that_cannot_be_stored_is_logged_and_its_lease_settles_it(worker, postgres, monkeypatch, caplog):
+def test_an_outcome_that_cannot_be_stored_is_logged_and_its_lease_settles_it(worker, postgres, tune, caplog):
     handle = keyed.enqueue("a")
-    succeed = execution.Attempt.success
+    succeed = seams.current("noting a success")
 
     def succeed_as_the_database_goes(*args):
         postgres.stop()
         return succeed(*args)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(execution, "STORE_AFTER", (0, 0, 0))
-        patch.setattr(execution.Attempt, "success", succeed_as_the_database_goes)
-        try:
-            worker.deliver(worker.fetch())
-        finally:
-            postgres.start()
+    tune("waits to store an outcome", (0, 0, 0))
+    tune("noting a success", succeed_as_the_database_goes)
+    try:
+        worker.deliver(worker.fetch())
+    finally:
+        postgres.start()
+    tune("noting a success", succeed)
     assert f"The outcome (succeeded) of run {handle.id} of {keyed.name} went unrecorded" in caplog.text
     assert (handle.outcome, Note.texts()) == (None, ["a"])
 
-    SimulatedBeat().tick(db.now() + timedelta(seconds=11))
-    worker.drain()
+    SimulatedBeat().tick(driver.now() + timedelta(seconds=11))
+    worker.run_due()
     assert (attempts(handle), Note.texts()) == ([(1, "lost"), (2, "succeeded")], ["a"])

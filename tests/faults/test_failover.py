@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import dj_database_url
 
-from teei.jobs import db
 from teei.jobs.models import Attempt, Run
 from tests.faults import tasks
 from tests.faults.evidence import PROMISED, assert_one_run_for_each_slot, lease_of, node_of, outcomes, ready
+from tests.support import driver
 from tests.support.engine import entry
 from tests.support.waiting import until
 
@@ -33,7 +33,7 @@ def test_a_standby_takes_over_from_a_dead_owner_and_from_one_that_stops(cluster,
         return owner, lease.acquired_at
 
     first, _ = next_owner()
-    died_at = db.now()
+    died_at = driver.now()
     first.kill()
     second, since = next_owner()
     assert since - died_at < PROMISED

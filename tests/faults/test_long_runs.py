@@ -1,9 +1,9 @@
 from datetime import timedelta
 
-from teei.jobs import db
 from teei.jobs.models import Run, Ticket
 from tests.faults import tasks
 from tests.faults.evidence import attempts, effects, outcomes, ready
+from tests.support import driver
 from tests.support.waiting import until
 
 LEASE = 5
@@ -29,7 +29,7 @@ def test_a_healthy_run_outlives_its_lease_and_the_visibility_timeout_in_one_atte
     gate.reached(by=2)
     two_leases_on = Ticket.objects.get(pk=healthy.id).claimed_at + timedelta(seconds=2 * LEASE)
     until(Run.objects.filter(pk=healthy.id, duplicates__gt=0).exists)  # The broker has delivered it again.
-    until(lambda: db.now() > two_leases_on and attempts(silent))
+    until(lambda: driver.now() > two_leases_on and attempts(silent))
     gate.open()
 
     assert outcomes([healthy]) == ["succeeded"]

@@ -1,12 +1,7 @@
 """What Celery would keep of each message, a worker lets go of. `benchmarks.growth` measures the sum."""
 
-import gc
+from celery import current_app
 
-import pytest
-from billiard.einfo import ExceptionInfo
-from celery import current_app, signals
-
-from teei.jobs.worker.celery import hooks
 from tests.club.tasks import keyed
 from tests.faults.evidence import outcomes, ready
 from tests.support.waiting import until
@@ -27,21 +22,3 @@ def test_the_time_limit_of_a_finished_run_is_not_kept_until_it_would_have_passed
         assert outcomes([keyed.apply_async([f"{queue} {n}"], queue=queue) for n in range(10)]) == ["succeeded"] * 10
     until(lambda: cancelled_timers(dropping) == 0)
     assert cancelled_timers(keeping) >= 10
-
-
-@pytest.mark.parametrize(("guarded", "kept"), [(True, 0), (False, 5)])
-def test_a_duplicate_message_leaves_no_traceback_for_the_garbage_collector(worker, request, guarded, kept):
-    def tracebacks():
-        return sum(type(thing) is ExceptionInfo for thing in gc.get_objects())
-
-    if not guarded:
-        signals.task_postrun.disconnect(hooks.free_ignored)
-        request.addfinalizer(lambda: signals.task_postrun.connect(hooks.free_ignored))
-    keyed.enqueue("a")
-    message = worker.fetch()
-    worker.deliver(message)
-    gc.disable()
-    request.addfinalizer(gc.enable)
-    before = tracebacks()
-    assert [worker.deliver(message) for _ in range(5)] == ["IGNORED"] * 5
-    assert tracebacks() - before == kept

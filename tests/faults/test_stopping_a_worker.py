@@ -35,7 +35,7 @@ def test_a_sudden_stop_hands_back_even_a_last_attempt(cluster, worker, gate, sen
     assert (attempts(handle), effects(handle)) == ([(1, "interrupted")], [])
 
     gate.open()
-    worker.drain()
+    worker.run_due()
     assert (attempts(handle), effects(handle)) == ([(1, "interrupted"), (1, "succeeded")], [1])
 
 

@@ -1,26 +1,20 @@
 import os
 import signal
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 
 import psutil
 import pytest
 from django.db import DatabaseError
 
-from teei.jobs import db
-from teei.jobs.effects import fence
 from teei.jobs.errors import Fenced
-from teei.jobs.ledger import claim as claiming
-from teei.jobs.ledger import finish as ending
-from teei.jobs.models import AttemptOutcome, Ticket
-from teei.jobs.policies import registry
-from teei.jobs.worker.celery.intake import HEAD_START
+from teei.jobs.models import Ticket
 from teei.stack import trees
 from tests.club.models import Note
 from tests.club.tasks import note
 from tests.faults import tasks
 from tests.faults.evidence import attempts, outcomes, ready
+from tests.support import driver, seams
 from tests.support.waiting import until
 
 
@@ -36,11 +30,11 @@ def test_a_job_that_hangs_is_stopped_at_its_limit_when_celery_cannot_do_it(clust
         gates = {"timed": new_gate(), "untimed": new_gate()}
         handles = [tasks.hangs.apply_async([gate.path], queue=queue) for queue, gate in gates.items()]
         children = [psutil.Process(*gate.reached()) for gate in gates.values()]
-        past_both_limits = db.now() + timedelta(seconds=3 + HEAD_START + 1.5)
+        past_both_limits = driver.now() + timedelta(seconds=3 + seams.current("head start of a time limit") + 1.5)
         fault()
         assert outcomes(handles) == ["failed", "failed"]
         assert attempts(handles[0]) == [(1, "timed_out")]
-        until(lambda: db.now() > past_both_limits)
+        until(lambda: driver.now() > past_both_limits)
         assert [trees.is_alive(child) for child in children] == [False, True]
 
     def signal_parents(number):
@@ -55,20 +49,19 @@ def test_a_job_that_hangs_is_stopped_at_its_limit_when_celery_cannot_do_it(clust
 @pytest.fixture
 def hold(transactional_db):
     """An attempt with a second to live, in a process that nothing will stop."""
-    policy = replace(registry.policy(note.name), time_limit=1)
-    return claiming.claim(note.using(run_after=-1).enqueue().id, policy, worker="here", task_id="")
+    return driver.start(note.using(run_after=-1).enqueue().id, note, time_limit=1)
 
 
 def pass_the_deadline():
     deadline = Ticket.objects.get().deadline
-    until(lambda: db.now() > deadline)
+    until(lambda: driver.now() > deadline)
 
 
 @pytest.mark.parametrize(("gated", "written"), [(True, []), (False, ["late"])])
-def test_the_database_refuses_a_commit_past_the_deadline_but_for_its_trigger(hold, gated, written):
-    with suppress(DatabaseError), fence.transaction(hold):
+def test_the_database_refuses_a_commit_past_the_deadline_but_for_its_trigger(hold, remove_guard, gated, written):
+    with suppress(DatabaseError), hold.transaction():
         if not gated:
-            db.rows("SET CONSTRAINTS teei_jobs_deadline IMMEDIATE")
+            remove_guard("deadline at commit")
         Note.write("late")
         pass_the_deadline()
         reached_commit = True
@@ -78,8 +71,8 @@ def test_the_database_refuses_a_commit_past_the_deadline_but_for_its_trigger(hol
 
 def test_past_the_deadline_an_attempt_can_neither_renew_nor_begin_nor_succeed(hold):
     pass_the_deadline()
-    assert not claiming.renew(hold)
-    with pytest.raises(Fenced), fence.transaction(hold):
+    assert not hold.renew()
+    with pytest.raises(Fenced), hold.transaction():
         pass
-    assert not ending.end(hold, ending.AttemptResult(AttemptOutcome.SUCCEEDED))
-    assert ending.end(hold, ending.AttemptResult(AttemptOutcome.TIMED_OUT))
+    assert not hold.succeed()
+    assert hold.time_out()

@@ -8,8 +8,8 @@ from celery.schedules import crontab
 
 from teei.health import snapshot
 from teei.health.verdicts import assess
-from teei.jobs import db
 from teei.jobs.models import Lease, Node
+from tests.support import driver
 from tests.support.engine import SimulatedBeat, at
 
 DAILY, HOURLY, MINUTELY = crontab(0, 14), crontab(0), crontab()
@@ -23,7 +23,7 @@ def instant(time):
     """`"14:00"` is on Monday, 2 March 2026."""
     if isinstance(time, str):
         return at(time if "-" in time else f"2026-03-02 {time}")
-    return time or db.now()
+    return time or driver.now()
 
 
 class Scene:
@@ -74,7 +74,7 @@ class Scene:
     def run(self, *times):
         for time in times:
             self.tick(time)
-            self.worker.drain()
+            self.worker.run_due()
         return self
 
     def assess(self, time=None):

@@ -5,13 +5,13 @@ import pytest
 from teei.health import incidents
 from teei.health.models import Alert, Incident
 from teei.health.watchdog import tracking
-from teei.jobs import db
 from teei.jobs.errors import Refused
 from teei.jobs.models import Action, Lease
 from tests.health import tasks
 from tests.health.scene import HOURLY, MINUTELY, entry, instant
 from tests.health.tasks import set_mood
 from tests.health.watching import posted
+from tests.support import driver
 
 
 def test_a_dead_owner_is_one_alert_and_one_recovery_after_its_jobs_have_caught_up(scene, watch):
@@ -21,7 +21,7 @@ def test_a_dead_owner_is_one_alert_and_one_recovery_after_its_jobs_have_caught_u
     assert watch.at("11:05") == []
     scene.restart_beat()
     assert watch.at("11:06:00", "11:06:30") == []
-    scene.worker.drain()
+    scene.worker.run_due()
     assert watch.at("11:06:35", "11:07") == [("recovered", "no_owner")]
     assert Incident.objects.get().affected == ["a", "b", "c"]
 
@@ -109,7 +109,7 @@ def test_flapping_does_not_flood(scene, watch, monkeypatch, calm):
 
 
 def test_a_silence_outlasts_its_incident_and_then_ends(scene, watch):
-    start = db.now()
+    start = driver.now()
     later = [start + timedelta(minutes=minutes) for minutes in (1, 2, 3, 61)]
     scene.start(start).stop_beat()
     watch.at(later[0])
@@ -130,7 +130,7 @@ def test_what_cannot_be_done_to_an_incident_is_refused(scene, watch):
     with pytest.raises(Refused, match="already passed"):
         incidents.silence(pk, until=instant("11:00"), who="Ada")
     with pytest.raises(Refused, match="30 days at most"):
-        incidents.silence(pk, until=db.now() + timedelta(days=31), who="Ada")
+        incidents.silence(pk, until=driver.now() + timedelta(days=31), who="Ada")
     with pytest.raises(Refused, match="not silenced"):
         incidents.unsilence(pk, who="Ada")
     scene.restart_beat()

@@ -4,10 +4,11 @@ import pytest
 from celery.schedules import crontab, schedule
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from teei.jobs import db, operations
+from teei.jobs import operations
 from teei.jobs.models import Node, Run, Ticket
 from tests.club import tasks
 from tests.health.scene import HOURLY, MINUTELY, entry, gist, instant
+from tests.support import driver
 
 NOTE = tasks.note.name
 
@@ -18,7 +19,7 @@ def test_a_job_that_never_ran_is_unknown_and_turns_critical_after_its_grace(scen
     scene.tick("14:00")
     assert gist(scene.verdict("daily", "14:01:00")) == ("unknown", "ok", "never_ran")
     assert gist(scene.verdict("daily", "14:01:01")) == ("unknown", "critical", "workers_busy")
-    scene.worker.drain()
+    scene.worker.run_due()
     assert gist(scene.verdict("daily", "14:02")) == ("healthy", "ok", "fine")
 
 
@@ -122,7 +123,7 @@ def test_slots_dropped_while_the_workers_were_away_raise_no_second_alarm(scene):
 def test_a_manual_run_does_not_prove_the_schedule(scene):
     scene.start(daily=entry()).stop_beat()
     operations.run_now(PeriodicTask.objects.get(), who="test")
-    assert scene.worker.drain() == ["SUCCESS"]
+    assert scene.worker.run_due() == ["succeeded"]
     verdict = scene.verdict("daily", "14:02")
     assert (*gist(verdict), verdict.as_dict()["last_run"]) == ("unknown", "critical", "no_owner", None)
 
@@ -162,15 +163,14 @@ def test_a_full_lane_is_named(scene, settings):
 def test_an_enqueued_run_that_waits_is_critical_but_one_for_later_is_not(scene):
     scene.start(None)
     tasks.note.using(run_after=timedelta(hours=1)).enqueue()
-    assert scene.verdict(NOTE, db.now() + timedelta(minutes=30)).severity == "ok"
+    assert scene.verdict(NOTE, driver.now() + timedelta(minutes=30)).severity == "ok"
     scene.stop_workers()
-    assert gist(scene.verdict(NOTE, db.now() + timedelta(minutes=62))) == ("unknown", "critical", "no_worker")
+    assert gist(scene.verdict(NOTE, driver.now() + timedelta(minutes=62))) == ("unknown", "critical", "no_worker")
 
 
 def test_runs_that_start_more_slowly_than_they_come_are_a_backlog(scene):
     scene.start("10:00:30", often=entry(MINUTELY, tasks.every_slot)).tick("10:10")
-    scene.worker.send()
-    scene.worker.deliver(scene.worker.fetch())
+    scene.worker.run_next()
     verdict = scene.verdict("often", "10:10")
     assert gist(verdict) == ("degraded", "warning", "backlog")
     assert verdict.reason == "It has a backlog of 9 runs, the oldest waiting since 2026-03-02 10:02 UTC."

@@ -1,14 +1,12 @@
 from datetime import timedelta
 
-from teei.jobs import db, operations
-from teei.jobs.ledger import reap as reaping
-from teei.jobs.ledger.claim import claim
-from teei.jobs.models import Run, Ticket
-from teei.jobs.policies.registry import policy
+from teei.jobs import operations
+from teei.jobs.models import Run
 from tests.club.models import Member
 from tests.health import tasks
 from tests.health.scene import HOURLY, entry, gist
 from tests.health.tasks import set_mood
+from tests.support import driver
 
 
 def test_failures_in_a_row_turn_critical_and_a_success_ends_them(scene):
@@ -50,10 +48,10 @@ def test_a_failed_enqueued_run_shows_until_it_is_settled(scene):
     assert scene.verdict(tasks.moody).reason == "It has never been enqueued."
     set_mood("fail")
     failed = tasks.moody.enqueue()
-    scene.worker.drain()
+    scene.worker.run_due()
     set_mood()
     tasks.moody.enqueue()
-    scene.worker.drain()
+    scene.worker.run_due()
     assert scene.verdict(tasks.moody).reason == "It has 1 failed run that nobody has retried or settled."
     operations.settle(failed.id, who="test")
     assert gist(scene.verdict(tasks.moody)) == ("healthy", "ok", "fine")
@@ -62,11 +60,11 @@ def test_a_failed_enqueued_run_shows_until_it_is_settled(scene):
 def test_an_enqueued_job_that_is_retrying_shows_at_once_and_alerts_after_its_grace(scene):
     scene.start(None)
     tasks.stubborn.enqueue()
-    scene.worker.drain()
+    scene.worker.run_due()
     verdict = scene.verdict(tasks.stubborn)
     assert (*gist(verdict), verdict.quiet) == ("failing", "warning", "retrying", True)
     assert verdict.reason.endswith("RuntimeError: mail server refused.")
-    later = scene.verdict(tasks.stubborn, db.now() + timedelta(minutes=5))
+    later = scene.verdict(tasks.stubborn, driver.now() + timedelta(minutes=5))
     assert (*gist(later), later.quiet) == ("failing", "warning", "retrying", False)
 
 
@@ -74,9 +72,8 @@ def test_an_uncertain_run_shows_after_later_successes_until_a_person_decides(sce
     settings.JOBS_TASKS = {tasks.moody.name: {"at_most_once": True}}
     scene.start("10:30", tea=entry(HOURLY, tasks.moody)).tick("11:00")
     lost = Run.objects.get()
-    claim(lost.pk, policy(lost.job), worker="doomed", task_id="1")
-    with db.atomic():
-        reaping.reap(list(Ticket.objects.all()), db.now() + timedelta(minutes=1))
+    driver.start(lost.pk, tasks.moody)
+    driver.reap(driver.now() + timedelta(minutes=1))
     assert gist(scene.run("12:00").verdict("tea", "12:30")) == ("failing", "warning", "uncertain")
     operations.settle(lost.pk, who="test", succeeded=True)
     assert gist(scene.verdict("tea", "12:31")) == ("healthy", "ok", "fine")

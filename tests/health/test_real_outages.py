@@ -3,12 +3,12 @@
 import threading
 
 from teei.health.models import Alert, Incident, Watch
-from teei.jobs import db
 from teei.jobs.models import RunSummary
 from tests.club import tasks
 from tests.health.scene import entry
 from tests.health.watching import heard, posted
 from tests.jobs.outbox.servers import answer
+from tests.support import driver
 from tests.support.waiting import until
 
 QUICK = ("--interval", "0.5", "--patience", "2")
@@ -32,7 +32,7 @@ def test_stopping_beat_the_workers_or_redis_is_one_alert_that_names_it_and_one_r
         until(Incident.objects.filter(closed_at=None, affected=["job", "plain"], alerts__sent_at__isnull=False).exists)
         start()
         until(lambda: len(web.received) > 1)
-        recovered = db.now()
+        recovered = driver.now()
         until(
             lambda: (
                 RunSummary.objects.filter(last_slot__gt=recovered).count() == 2 and Watch.last_pass_here() > recovered

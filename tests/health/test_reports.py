@@ -17,7 +17,6 @@ from teei import health
 from teei.health import snapshot
 from teei.health.verdicts import assess
 from teei.jobs.models import Lease
-from teei.jobs.policies import registry
 from teei.stack import trees
 from tests.health import tasks
 from tests.health.scene import HOURLY, entry
@@ -125,8 +124,8 @@ def test_the_command_gives_up_on_a_frozen_database(transactional_db, postgres, m
     assert (status, "The database did not answer" in printed) == (2, True)
 
 
-def test_a_task_module_that_cannot_be_imported_is_critical(db, monkeypatch):
-    monkeypatch.setattr(registry, "load", lambda: import_module("tests.health.no_such_module"))
+def test_a_task_module_that_cannot_be_imported_is_critical(db, tune):
+    tune("loading tasks", lambda: import_module("tests.health.no_such_module"))
     status, printed = command()
     assert (status, "Health cannot be judged: ModuleNotFoundError" in printed) == (2, True)
 

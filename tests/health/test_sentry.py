@@ -9,7 +9,6 @@ from django_celery_beat.tzcrontab import TzAwareCrontab
 
 from teei.health import monitors
 from teei.jobs import operations, timetable
-from teei.jobs.compat import sentry
 from teei.jobs.models import Run
 from teei.jobs.policies.policy import Policy
 from tests.club import tasks as club
@@ -30,9 +29,8 @@ def checkins(web):
 def test_a_quick_run_sends_two_check_ins_in_order_and_a_duplicate_sends_none(scene, web, task):
     in_berlin = TzAwareCrontab("*/30", "15", "mon-fri", tz=ZoneInfo("Europe/Berlin"))
     scene.start(digest=entry(in_berlin, task)).tick("14:00").worker.send()
-    message = scene.worker.fetch()
     with sentry_at(web):
-        assert [scene.worker.deliver(message) for _ in range(2)] == ["SUCCESS", "IGNORED"]
+        assert (scene.worker.run_next(times=2), Run.objects.get().duplicates) == (["succeeded"], 1)
         assert checkins(web) == [("in_progress", Run.objects.get().pk.hex), ("ok", Run.objects.get().pk.hex)]
     first = items(web, "check_in")[0]
     assert (first["monitor_slug"], first["monitor_config"]["timezone"]) == ("digest", "Europe/Berlin")
@@ -51,7 +49,7 @@ def test_manual_and_enqueued_runs_send_none(scene, web):
     with sentry_at(web):
         operations.run_now(PeriodicTask.objects.get(), who="test")
         club.note.enqueue()
-        assert (scene.worker.drain(), checkins(web)) == (["SUCCESS"] * 2, [])
+        assert (scene.worker.run_due(), checkins(web)) == (["succeeded"] * 2, [])
 
 
 def test_a_job_finishes_while_sentry_hangs_and_after_it_refuses(scene, web):
@@ -74,13 +72,13 @@ def test_a_job_finishes_while_sentry_hangs_and_after_it_refuses(scene, web):
 
 
 @pytest.mark.parametrize("guarded", [True, False])
-def test_an_error_does_not_carry_arguments_among_its_variables(scene, web, monkeypatch, guarded):
+def test_an_error_does_not_carry_arguments_among_its_variables(scene, web, remove_guard, guarded):
     if not guarded:
-        monkeypatch.setattr(sentry, "_without_arguments", lambda event, hint: event)
+        remove_guard("hiding arguments")
     secret = "-".join(["hunter", "two"])  # The SDK sends the source around each frame.
     with sentry_at(web):
         tasks.careful.enqueue(secret)
-        scene.worker.drain()
+        scene.worker.run_due()
         sentry_sdk.flush(30)
     (error,) = items(web, "event")
     assert (error["tags"]["job"], secret in json.dumps(error)) == (tasks.careful.name, not guarded)

@@ -1,6 +1,5 @@
 """django-celery-beat's rows, and entries as projects write them, mean what they meant."""
 
-import json
 import threading
 from datetime import timedelta
 from zoneinfo import ZoneInfo
@@ -11,27 +10,15 @@ from celery.schedules import crontab
 from django.utils import timezone
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask, SolarSchedule
 
-from teei.jobs import db
 from teei.jobs.models import Cursor, Run
-from teei.jobs.schedule import entries
 from tests.club import tasks
 from tests.club.models import Note
-from tests.support.engine import SimulatedBeat, at, entry, ledger
+from tests.jobs.examples import row, t
+from tests.support import driver
+from tests.support.engine import SimulatedBeat, entry, ledger, pinned_table
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.django_db
-
-
-def t(time, day=2):
-    return at(f"2026-03-{day:02} {time}")
-
-
-def row(saved="09:00", task=tasks.every_slot, **fields):
-    if not fields.keys() & {"crontab", "solar", "clocked"}:
-        fields["interval"] = IntervalSchedule.objects.create(every=1, period="hours")
-    made = PeriodicTask.objects.create(name="row", task=task.name, **fields)
-    PeriodicTask.objects.update(date_changed=t(saved))
-    return made
 
 
 def run_day(start="09:10", end="14:10"):
@@ -131,26 +118,6 @@ def test_a_mended_row_catches_up():
     assert (ledger(), Cursor.objects.get().problem) == ([(t("10:00"), None, 1)], "")
 
 
-def test_a_row_routes_its_message_as_it_did(worker, broker):
-    route = {"queue": "reports", "priority": 9, "headers": '{"tenant": "a"}'}
-    row(task=tasks.plain, kwargs='{"text": "hello"}', **route)
-    SimulatedBeat().tick(t("10:00"))
-    worker.send()
-    message = json.loads(broker.rpop("reports\x06\x169"))
-    expected = {"tenant": "a", "periodic_task_name": "row", "celery_beat_task": True}
-    assert expected.items() <= message["headers"].items()
-    worker.deliver(message)
-    assert Note.texts() == ["hello"]
-
-
-def test_an_exchange_and_a_routing_key_are_kept(worker, broker):
-    broker.sadd("_kombu.binding.media", "media.video\x06\x16\x06\x16videos")
-    row(task=tasks.plain, exchange="media", routing_key="media.video")
-    SimulatedBeat().tick(t("10:00"))
-    worker.send()
-    assert worker.fetch("videos")["properties"]["delivery_info"] == {"exchange": "media", "routing_key": "media.video"}
-
-
 @pytest.mark.parametrize("options", [{"expires": 60}, {"expires": timedelta(minutes=1)}, {"expire_seconds": 60}])
 def test_an_expires_option_becomes_max_late(options):
     SimulatedBeat({"e": entry(crontab(0), "plain", options=options)}).tick(t("09:30")).tick(t("10:02"))
@@ -165,7 +132,7 @@ def takes_a_timedelta(self, span):
 def test_timedelta_arguments_and_other_options_are_kept(worker):
     table = {"e": entry(crontab(0), takes_a_timedelta, args=[timedelta(hours=1)], options={"soft_time_limit": 7})}
     SimulatedBeat(table).tick(t("09:30")).tick(t("10:00"))
-    worker.drain()
+    worker.run_due()
     assert Note.texts() == ["datetime.timedelta(seconds=3600) 7"]
 
 
@@ -185,7 +152,7 @@ def test_entries_added_in_code_are_pinned_too():
     app.on_after_finalize.connect(
         lambda sender, **_: sender.add_periodic_task(30, tasks.plain.s("x"), name="added", expires=10), weak=False
     )
-    pin = entries.read(app).pins["added"]
+    pin = pinned_table(app).pins["added"]
     assert (pin["args"], pin["schedule"]["seconds"], pin["expire_seconds"]) == ('["x"]', 30, 10)
 
 
@@ -221,7 +188,7 @@ def test_a_custom_schedule_is_polled_and_one_that_hangs_holds_up_nothing():
         Hangs.released.set()
         assert "no idea" in until(lambda: beat.tick() and Cursor.objects.get(name="hangs").problem)
         assert len(ledger("custom")) == 1
-        assert slot < db.now()
+        assert slot < driver.now()
     finally:
         Hangs.released.set()
         beat.owner.stop()

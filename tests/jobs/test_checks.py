@@ -13,8 +13,8 @@ from celery.beat import BeatLazyFunc
 from celery.schedules import crontab
 
 from teei.jobs import checks, job
-from teei.jobs.policies import registry
 from tests.club import tasks
+from tests.support import driver
 from tests.support.engine import entry
 
 numbers = count()
@@ -50,7 +50,7 @@ def declare():
 def test_sound_options_pass(declare):
     task = declare(time_limit=timedelta(minutes=5), budget=60, catch_up=" ALL", lane="Pair", rate_limit="1/s", grace=0)
     assert task.name not in found()
-    policy = registry.policy(task.name)
+    policy = driver.policy(task)
     assert (policy.time_limit, policy.catch_up, policy.lane, task.rate_limit) == (300, "all", "pair", "1/s")
     assert (task.acks_late, task.reject_on_worker_lost, isinstance(task._get_current_object(), current_app.Task)) == (
         True,

@@ -6,12 +6,13 @@ import pytest
 from celery.schedules import crontab
 from django.core.management import CommandError, call_command
 
-from teei.jobs import db, operations
+from teei.jobs import operations
 from teei.jobs.management.commands.jobs import ACTIONS
 from teei.jobs.models import Action, Pause, Run, RunSummary, Ticket
 from tests.club import tasks
 from tests.club.models import Note
-from tests.support.engine import SimulatedBeat, at, claim, entry, ledger
+from tests.support import driver
+from tests.support.engine import SimulatedBeat, at, entry, ledger
 
 pytestmark = pytest.mark.django_db
 
@@ -29,7 +30,7 @@ def beat():
 
 def test_list_shows_periodic_tasks_and_other_jobs(worker, beat):
     beat.tick("2026-03-02 01:00")
-    worker.drain()
+    worker.run_due()
     listed = {task["name"]: task for task in json.loads(jobs("list", "--json"))}
     hourly = listed["Hourly note"]
     assert (hourly["status"], hourly["last_outcome"], hourly["next_due"]) == (
@@ -70,12 +71,12 @@ def test_run_fails_with_the_job():
 
 def test_run_can_hand_over_to_a_worker(worker, beat):
     jobs("run", "hourly note", "--enqueue")
-    assert (Note.objects.count(), worker.drain(), Note.objects.count()) == (0, ["SUCCESS"], 1)
+    assert (Note.objects.count(), worker.run_due(), Note.objects.count()) == (0, ["succeeded"], 1)
 
 
 def test_run_does_not_overlap_a_run_under_way(beat):
     beat.tick("2026-03-02 01:00")
-    claim(Run.objects.get().pk, tasks.note)
+    driver.start(Run.objects.get().pk, tasks.note)
     with pytest.raises(CommandError, match="under way"):
         jobs("run", "hourly note")
     assert (Note.objects.count(), Ticket.objects.count()) == (0, 1)
@@ -124,11 +125,11 @@ def test_every_action_has_help(action, capsys):
 
 def test_retry_reopens_a_failed_run_and_cancel_ends_a_waiting_one(worker):
     failed, waiting = tasks.flaky.enqueue(4), tasks.note.using(run_after=60).enqueue()
-    worker.drain()
+    worker.run_due()
     assert failed.outcome == "failed"
     jobs("retry", str(failed.id).upper(), "--who", "night shift")
     jobs("cancel", waiting.id)
-    worker.drain()
+    worker.run_due()
     assert (failed.outcome, waiting.outcome, Note.objects.get().attempt) == ("succeeded", "cancelled", 5)
     assert Action.objects.first().who == "night shift"
     with pytest.raises(CommandError, match="Only a run that ended badly"):
@@ -149,17 +150,17 @@ def test_a_pause_skips_its_slots_and_the_next_run_is_the_next_slot(beat, scope, 
 
 def test_a_pause_holds_back_runs_that_were_already_queued_until_it_ends(worker):
     handle = tasks.note.enqueue()
-    jobs("pause", "--group", "default", "--until", f"{db.now() + timedelta(days=1):%Y-%m-%d %H:%M} utc")
-    assert (worker.drain(), handle.outcome) == (["IGNORED"], None)
-    Pause.objects.update(until=db.now())
-    assert (worker.drain(), handle.outcome) == (["SUCCESS"], "succeeded")
+    jobs("pause", "--group", "default", "--until", f"{driver.now() + timedelta(days=1):%Y-%m-%d %H:%M} utc")
+    assert (worker.run_due(), handle.outcome) == ([], None)
+    Pause.objects.update(until=driver.now())
+    assert (worker.run_due(), handle.outcome) == (["succeeded"], "succeeded")
 
 
 def test_backfill_runs_in_order_what_has_not_succeeded(worker, beat):
     beat.tick("2026-03-02 03:00")
-    worker.drain()
+    worker.run_due()
     beat.tick("2026-03-02 05:00")
-    worker.drain()
+    worker.run_due()
     Note.objects.all().delete()
     day = ("backfill", "hourly note", "--from", "2026-03-02T01:00", "--to", "2026-03-02 05:00")
 
@@ -167,7 +168,7 @@ def test_backfill_runs_in_order_what_has_not_succeeded(worker, beat):
     assert (len(planned["slots"]), planned["left_out"], Ticket.objects.count()) == (3, 2, 0)
     assert "Queued 3" in jobs(*day)
     assert "Queued 0" in jobs(*day)
-    worker.drain()
+    worker.run_due()
     assert Note.texts() == [f"hourly 2026-03-02T0{hour}:00:00+00:00" for hour in (1, 2, 4)]
     assert RunSummary.objects.get().last_success_slot == at("2026-03-02 05:00")
 

@@ -3,27 +3,17 @@
 from datetime import timedelta
 
 import pytest
-from celery import current_app
 from celery.schedules import crontab
 from django.db import connections
 
-from teei.jobs import conf, job, operations
+from teei.jobs import conf, operations
 from teei.jobs.errors import Refused
 from teei.jobs.models import Lease, Run, RunSummary, Ticket
-from teei.jobs.owner.election import Candidate
 from tests.club import tasks
 from tests.club.models import Note
+from tests.jobs.examples import reminder, theirs
+from tests.support import driver
 from tests.support.engine import SimulatedBeat, at, entry, ledger
-
-
-@job(deployment="academy", group="rooms")
-def theirs(run):
-    Note.write("there")
-
-
-@job(group="reminders")
-def reminder(run):
-    Note.write("reminded")
 
 
 @pytest.mark.parametrize(
@@ -40,14 +30,8 @@ def reminder(run):
 def test_a_worker_runs_only_what_is_armed(worker, settings, armed, runs):
     handle = reminder.enqueue()
     settings.JOBS_ARMED = armed
-    worker.drain()
+    worker.run_due()
     assert (handle.outcome, Note.objects.count()) == (("succeeded", 1) if runs else (None, 0))
-
-
-def test_an_unarmed_process_rings_no_bell(worker, broker, settings):
-    del settings.JOBS_ARMED
-    reminder.enqueue()
-    assert (Ticket.objects.count(), broker.llen("celery")) == (1, 0)
 
 
 def test_built_in_jobs_are_armed_wherever_anything_is():
@@ -65,22 +49,10 @@ def test_the_slots_of_a_disarmed_group_are_skipped_and_do_not_pile_up(db, settin
 @pytest.mark.parametrize(("deployment", "owns"), [("default", True), ("academy", False)])
 def test_only_the_owning_deployment_takes_the_lease(worker, settings, deployment, owns):
     settings.JOBS_DEPLOYMENT = deployment
-    candidate = Candidate(current_app._get_current_object())
+    candidate = driver.candidate()
     candidate.tick()
     assert Lease.objects.exists() is owns
     candidate.withdraw()
-
-
-def test_a_job_runs_only_in_its_deployment_and_is_armed_there(worker, settings):
-    settings.JOBS_ARMED = ["default"]
-    SimulatedBeat({"t": entry(crontab(0), theirs)}).tick("2026-03-02 09:59").tick("2026-03-02 10:00")
-    worker.send()
-    message = worker.fetch("academy")
-    settings.JOBS_ARMED = ["*"]
-    assert worker.deliver(message) == "IGNORED"
-    settings.JOBS_DEPLOYMENT = "academy"
-    assert worker.deliver(message) == "SUCCESS"
-    assert Note.texts() == ["there"]
 
 
 def test_a_run_that_nobody_there_takes_is_a_failure_to_dispatch(worker):
@@ -111,11 +83,11 @@ def test_routers_have_no_say(worker, settings):
     settings.DATABASE_ROUTERS = [ToReplica()]
     beat = SimulatedBeat({"a": entry(crontab(), "flaky", args=[1])}).tick("2026-03-02 10:00").tick("2026-03-02 10:01")
     tasks.keyed.using(key="k").enqueue("a")
-    worker.drain()
+    worker.run_due()
     SimulatedBeat({"b": entry(60, "note")}).tick("2026-03-02 10:02")
     task = beat.row("b")
     operations.pause(task, who="test")
     operations.run_now(task, who="test")
     operations.reset_to_pinned(task, who="test")
-    worker.drain()
+    worker.run_due()
     assert Note.objects.count() == 3

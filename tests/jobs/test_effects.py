@@ -1,15 +1,9 @@
 """A key and its effect commit together, and only while the attempt holds its run."""
 
-from datetime import UTC, date, datetime
-from uuid import UUID
-from zoneinfo import ZoneInfo
-
 import pytest
 from celery.schedules import crontab
-from django.db import connection
 
 from teei.jobs import job, operations
-from teei.jobs.effects import fence, keys
 from teei.jobs.errors import AttemptLost
 from teei.jobs.models import Key, Run
 from tests.club import tasks
@@ -66,7 +60,7 @@ def window(run):
 @pytest.mark.parametrize(("task", "effects"), [(throws_after_its_key, 1), (commits_its_key_first, 0)])
 def test_a_throw_after_the_key_loses_no_effect_unless_the_key_commits_first(worker, task, effects):
     task.enqueue()
-    assert worker.drain() == ["FAILURE", "SUCCESS"]
+    assert worker.run_due() == ["failed", "succeeded"]
     assert (Key.objects.count(), Note.objects.count()) == (1, effects)
 
 
@@ -78,9 +72,8 @@ def test_a_key_takes_effect_once(db):
     assert effects_of_two_runs_with_one_key() == ([True, False], ["a"])
 
 
-def test_without_its_constraint_a_key_takes_effect_twice(db):
-    with connection.cursor() as cursor:
-        cursor.execute("ALTER TABLE teei_jobs_key DROP CONSTRAINT teei_jobs_key_pkey")
+def test_without_its_constraint_a_key_takes_effect_twice(db, remove_guard):
+    remove_guard("unique keys")
     assert effects_of_two_runs_with_one_key() == ([True, True], ["a", "a"])
 
 
@@ -90,8 +83,8 @@ def test_a_stale_attempt_commits_nothing_even_if_it_catches_errors(db):
     assert (Note.texts(), Run.objects.get().outcome) == ([], "cancelled")
 
 
-def test_without_the_fence_a_stale_attempt_commits(db, monkeypatch):
-    monkeypatch.setattr(fence, "HELD", "WITH held AS (SELECT 1)")
+def test_without_the_fence_a_stale_attempt_commits(db, remove_guard):
+    remove_guard("fence")
     with pytest.raises(AttemptLost):
         cancelled_midway("once")
     assert Note.texts() == ["late"]
@@ -105,9 +98,9 @@ def test_a_stale_attempt_enqueues_nothing(db):
 
 def test_an_idempotency_key_is_the_same_on_every_attempt_and_no_other_run(worker):
     calls_out.enqueue()
-    worker.drain()
+    worker.run_due()
     calls_out.enqueue()
-    worker.drain()
+    worker.run_due()
     first, retry, other_run, _ = Note.texts()
     assert first == retry
     assert len({*first.split(), *other_run.split()}) == 4
@@ -115,28 +108,10 @@ def test_an_idempotency_key_is_the_same_on_every_attempt_and_no_other_run(worker
 
 def test_last_success_leaves_no_hole_after_a_failed_or_degraded_run(worker):
     beat = SimulatedBeat({"hourly": entry(crontab(0), window)})
-    beat.run_through("2026-03-02 09:59", "2026-03-02 10:00", after_each=worker.drain)
+    beat.run_through("2026-03-02 09:59", "2026-03-02 10:00", after_each=worker.run_due)
     for hour in range(11, 16):
         beat.tick(f"2026-03-02 {hour}:00")
-        worker.drain()
+        worker.run_due()
     operations.retry(Run.objects.get(outcome="failed").pk, who="test")
-    worker.drain()
+    worker.run_due()
     assert Note.texts() == ["None-10", "10-11", "11-12", "11-13", "11-14", "14-15", "11-12"]
-
-
-def test_keys_of_one_fact_are_equal_and_others_apart():
-    noon = datetime(2026, 7, 1, 12, tzinfo=UTC)
-    assert keys.effect(noon) == keys.effect(noon.astimezone(ZoneInfo("Asia/Tokyo")))
-    assert keys.effect((7, date(2026, 7, 1))) == keys.effect("7:2026-07-01")
-    assert len({keys.effect(("a:b", "c")), keys.effect(("a", "b:c")), keys.effect("x", "sweep"), keys.effect("x")}) == 4
-    assert keys.enqueued("x") != keys.effect("x")
-
-
-def test_the_recipe_of_stored_keys_never_changes():
-    assert UUID(keys.effect("booking:1")) == UUID("5e275d52728f703c1d43e716330f8ada")
-
-
-@pytest.mark.parametrize("key", [None, "", (), Note(), 1.5, {"a"}])
-def test_a_key_whose_text_could_vary_is_refused(key):
-    with pytest.raises(TypeError, match="business fact"):
-        keys.effect(key)

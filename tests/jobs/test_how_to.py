@@ -104,7 +104,7 @@ def test_the_lane_example_runs_in_its_lane(club, worker):
     book(club, 1, state="released"), book(club, 2)
     club.drop_released.enqueue()
     assert Ticket.objects.get().lane in club.JOBS_LANES
-    worker.drain()
+    worker.run_due()
     assert club.Booking.objects.get().state == "held"
 
 
@@ -113,8 +113,8 @@ def test_a_refund_whose_worker_dies_is_left_to_a_person(club, worker):
     club.bank.refund.side_effect = SystemExit
     club.cancel(booking), club.cancel(booking)
     with pytest.raises(SystemExit):
-        worker.drain()
-    worker.drain()
+        worker.run_due()
+    worker.run_due()
     assert (Run.objects.get().outcome, club.bank.refund.call_count) == ("uncertain", 1)
 
 

@@ -8,7 +8,6 @@ from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
 from teei.jobs import operations
 from teei.jobs.models import Cursor, Node, Run
-from teei.jobs.schedule import pins
 from tests.support.engine import SimulatedBeat, at, entry, ledger
 
 pytestmark = pytest.mark.django_db
@@ -60,7 +59,7 @@ def test_an_override_survives_restarts_and_new_pins_of_other_fields():
     beat = SimulatedBeat({"daily": entry(crontab(0, 15), "note", args=["b"])}).tick(t("10:00"))
     task = beat.row("daily")
     assert (task.crontab.hour, task.args) == ("16", '["b"]')
-    (change,) = pins.changes(beat.table)
+    (change,) = beat.overrides()
     assert [side["line"] for side in change.overrides.pop("schedule")] == ["0 15 * * *", "0 16 * * *"]
     assert (change.action, change.overrides) == ("keep", {})
 

@@ -2,13 +2,12 @@ from contextlib import nullcontext
 
 import psycopg
 import pytest
-from django.db import OperationalError, connection
+from django.db import OperationalError, connection, connections
 
-from teei.jobs import db, job, prepared
-from teei.jobs.worker.celery import hooks
-from teei.jobs.worker.celery.intake import Intake
+from teei.jobs import job, prepared
 from tests.club import tasks
 from tests.club.models import Note
+from tests.support import driver
 
 
 @job
@@ -76,15 +75,11 @@ def test_a_connection_that_dies_as_it_is_asked_about_a_pooler_costs_no_message(
         return plans_of(raw)
 
     tasks.keyed.enqueue("a")
-    connection.close()
-    intake = Intake(dedicated=True)
-    monkeypatch.setattr(hooks, "intake", intake)
-    monkeypatch.setattr(prepared.Plans, "of", dying_once)
-    if not guarded:
-        monkeypatch.setattr(db.connection(), "wrap_database_errors", Unwrapped())
-    worker.deliver(worker.fetch())
-    intake._session._forget()
-    db.disconnect()
+    with driver.worker_process():
+        monkeypatch.setattr(prepared.Plans, "of", dying_once)
+        if not guarded:
+            monkeypatch.setattr(connections["default"], "wrap_database_errors", Unwrapped())
+        worker.deliver(worker.fetch())
     assert Note.objects.count() == effects
 
 

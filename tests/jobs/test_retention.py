@@ -5,17 +5,18 @@ from uuid import uuid4
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models import F
 from django.utils import timezone
 
-from teei.jobs import db, operations, retention
+from teei.jobs import operations, retention
 from teei.jobs.models import Action, Alias, Attempt, Cursor, Key, Node, Pause, PinnedTable, Run, RunSummary, runs
 from teei.jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
 from teei.jobs.testing import enqueued, run_job
 from tests.club import tasks
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import by_pk, call, greet, members
+from tests.support import driver
 
 pytestmark = pytest.mark.django_db
 
@@ -41,7 +42,7 @@ def old_run(days=40, **fields):
 
 
 def is_due():
-    with db.atomic():
+    with transaction.atomic():
         retention.enqueue_if_due()
         due = bool(enqueued(retention.prune))
         connection.set_rollback(True)
@@ -62,7 +63,7 @@ def test_a_run_goes_with_all_that_hangs_on_it_and_its_keys_and_marker_stay(worke
     with made(40):
         call(body)
         tasks.keyed.using(key="order").enqueue("fact")
-        worker.drain()
+        worker.run_due()
     Step.objects.create(sweep=Sweep.objects.get(), fence=1, number=0, rows="[]", done=0, already_done=0)
     age(40)
     marker = RunSummary.objects.values().get()
@@ -158,7 +159,7 @@ def test_one_run_at_a_time_is_enqueued_and_keys_are_walked_once_a_day(settings, 
     for _ in range(2):
         retention.enqueue_if_due()
         retention.enqueue_if_due()
-        worker.drain()
+        worker.run_due()
     assert sorted(Run.objects.values_list("job", "outcome")) == [
         (retention.expire_keys.name, "succeeded"),
         (retention.prune.name, "succeeded"),
@@ -169,9 +170,9 @@ def test_looking_for_old_runs_reads_none_of_the_recent_ones():
     then = dict.fromkeys(["slot", "created_at", "ended_at"], ago(0))
     Run.objects.bulk_create(Run(job="new", origin="enqueue", outcome="succeeded", **then) for _ in range(2000))
     old_run()
-    db.rows("ANALYZE teei_jobs_run")
+    driver.sql("ANALYZE teei_jobs_run")
     explain = f"EXPLAIN (ANALYZE, FORMAT JSON) {retention.PRUNE_RUNS}"
-    plan = json.dumps(db.rows(explain, after=retention.FIRST, batch=1000, **retention._bounds(db.now())))
+    plan = json.dumps(driver.sql(explain, after=retention.FIRST, batch=1000, **retention._bounds(driver.now())))
     assert "teei_jobs_run_pkey" in plan
     assert '"Rows Removed by Filter": 2000' not in plan
 

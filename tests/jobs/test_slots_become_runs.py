@@ -9,7 +9,7 @@ from django_celery_beat.tzcrontab import TzAwareCrontab
 
 from teei.jobs.models import Cursor, Run
 from tests.club.models import Note
-from tests.support.engine import SimulatedBeat, at, drop_index, entry, ledger
+from tests.support.engine import SimulatedBeat, at, entry, ledger
 
 pytestmark = pytest.mark.django_db
 
@@ -18,7 +18,7 @@ BERLIN = ZoneInfo("Europe/Berlin")
 
 def test_a_slot_becomes_a_run_that_takes_effect(worker):
     SimulatedBeat({"daily": entry(crontab(0, 14), "note")}).tick("2026-03-02 10:00").tick("2026-03-02 14:00")
-    assert worker.drain() == ["SUCCESS"]
+    assert worker.run_due() == ["succeeded"]
     assert ledger() == [(at("2026-03-02 14:00"), "succeeded", 1)]
     assert Note.texts() == ["tick 2026-03-02T14:00:00+00:00"]
     row = PeriodicTask.objects.get()
@@ -58,7 +58,7 @@ def test_a_day_when_the_clocks_change(day, hourly_runs, daily_slot):
 def test_a_job_sees_its_slot_in_the_zone_of_its_schedule(worker):
     beat = SimulatedBeat({"daily": entry(TzAwareCrontab("0", "7", tz=BERLIN), "note")})
     beat.tick("2026-07-01 00:00").tick("2026-07-01 05:00")
-    worker.drain()
+    worker.run_due()
     assert Note.texts() == ["tick 2026-07-01T07:00:00+02:00"]
 
 
@@ -104,6 +104,6 @@ def test_a_slot_cannot_have_two_runs():
     assert rewound_cursor_makes_runs() == 1
 
 
-def test_without_its_index_a_slot_has_two_runs():
-    drop_index("teei_one_per_slot")
+def test_without_its_index_a_slot_has_two_runs(remove_guard):
+    remove_guard("one run for a slot")
     assert rewound_cursor_makes_runs() == 2

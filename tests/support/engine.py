@@ -2,8 +2,8 @@
 
 import json
 from base64 import b64decode
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from uuid import uuid4
 
 from celery import current_app
 from celery.app.trace import build_tracer
@@ -12,19 +12,14 @@ from django.test import override_settings
 from kombu.utils.json import loads
 
 from teei.jobs import db
-from teei.jobs.delivery import sending
-from teei.jobs.delivery.broker import broker as our_broker
-from teei.jobs.ledger import claim as claiming
-from teei.jobs.ledger import finish as ending
 from teei.jobs.ledger.nodes import Presence
-from teei.jobs.models import AttemptOutcome, Lease, Node, Run, Ticket
-from teei.jobs.owner.lease import OwnerLease
+from teei.jobs.models import Attempt, Lease, Node, Run, Ticket
 from teei.jobs.owner.loop import Owner
 from teei.jobs.policies import registry
-from teei.jobs.schedule import entries, rows
+from teei.jobs.schedule import entries, pins, rows
 from teei.jobs.worker.celery import hooks
-
-LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+from tests.support import driver
+from tests.support.driver import LONG_AGO
 
 
 def at(text):
@@ -38,19 +33,12 @@ def entry(schedule, task="every_slot", **more):
     return {"task": getattr(task, "name", f"tests.club.tasks.{task}"), "schedule": schedule, **more}
 
 
-def drop_index(name):
-    """For a negative control, in a test whose transaction is rolled back."""
-    with db.connection().cursor() as cursor:
-        cursor.execute(f"DROP INDEX {name}")
+def periodic_tasks():
+    return rows.periodic_tasks()
 
 
-def claim(run_id, task):
-    """Take a run as a worker would, and go no further: the attempt is then under way."""
-    return claiming.claim(run_id, registry.policy(task.name), worker="elsewhere", task_id=str(uuid4()))
-
-
-def succeed(hold):
-    assert ending.end(hold, ending.AttemptResult(AttemptOutcome.SUCCEEDED))
+def pinned_table(app):
+    return entries.read(app)
 
 
 class SimulatedBeat:
@@ -59,20 +47,30 @@ class SimulatedBeat:
     def __init__(self, schedule=None):
         registry.load()
         with override_settings(CELERY_BEAT_SCHEDULE=schedule or {}):
-            self.table = entries.read(current_app._get_current_object())
+            self.table = pinned_table(current_app._get_current_object())
         self.vanish()
-        self.lease = OwnerLease(uuid4(), "simulated")
+        self.lease = driver.owner_lease("simulated")
         assert self.lease.take()
         self.table.introduce()
         self.owner = Owner(self.lease, self.table)
 
     def row(self, name):
-        return rows.periodic_tasks().get(name=name)
+        return periodic_tasks().get(name=name)
 
     def stand_by(self, seen):
         """Be listed as a live beat that carries this table."""
         Presence(Node.Kind.BEAT, "simulated", table=self.table.digest).report()
         Node.objects.update(last_seen=seen)
+
+    def overrides(self):
+        """How each row differs from the pinned table."""
+        return pins.changes(self.table)
+
+    def make_pruning_due(self):
+        self.owner._prune_at = 0
+
+    def pass_once(self, now):
+        self.owner.make_pass(now, LONG_AGO)
 
     def vanish(self):
         Lease.objects.update(expires_at=LONG_AGO)
@@ -101,16 +99,37 @@ class SimulatedWorker:
     def __init__(self, redis_client):
         self.redis = redis_client
 
+    def run_due(self, queue="celery"):
+        """Send and run until nothing is due, retries included. Returns the outcomes of the attempts that this ended."""
+        with _new_attempts() as outcomes:
+            self.drain(queue)
+        return outcomes
+
+    def run_next(self, times=1):
+        """Run one waiting run, whose message may arrive several times. Returns what `run_due` does."""
+        message = self._next("celery")
+        with _new_attempts() as outcomes:
+            for _ in range(times):
+                self.deliver(message)
+        return outcomes
+
     def send(self):
-        """What the owner's courier does."""
-        return sum(sending.offer(lane) for lane in set(Ticket.objects.values_list("lane", flat=True)))
+        return driver.send_ready()
+
+    def lose_messages(self):
+        self.redis.flushall()
+
+    def replace_lost_messages(self, after=10, **options):
+        """As the owner would that many seconds later. Returns how many it sent."""
+        self.age_messages(after)
+        return driver.replace_lost_messages(**options)
 
     def register(self):
         """Be listed as a live worker that knows every task."""
         Presence(Node.Kind.WORKER, "simulated", tasks=list(current_app.tasks)).report(queues=["celery"])
 
     def reconnect(self):
-        our_broker.close()
+        driver.disconnect_from_broker()
 
     def age_messages(self, seconds):
         Ticket.objects.update(sent_at=F("sent_at") - timedelta(seconds=seconds))
@@ -130,12 +149,23 @@ class SimulatedWorker:
         return traced.info.state if traced.info else "SUCCESS"
 
     def drain(self, queue="celery"):
-        """Run everything that is due, retries included. Returns the states."""
+        """As `run_due`, but returns Celery's state for each message."""
         states = []
-        while (message := self.fetch(queue)) or (self.send() and (message := self.fetch(queue))):
+        while message := self._next(queue):
             states.append(self.deliver(message))
             assert len(states) < 5000
         return states
+
+    def _next(self, queue):
+        return self.fetch(queue) or (self.send() and self.fetch(queue))
+
+
+@contextmanager
+def _new_attempts():
+    ended = Attempt.objects.order_by("ended_at").values_list("run_id", "fence", "outcome")
+    before, outcomes = set(ended.all()), []
+    yield outcomes
+    outcomes += [row[-1] for row in ended.all() if row not in before]
 
 
 def ledger(name=None):

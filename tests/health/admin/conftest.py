@@ -3,11 +3,12 @@ from django.contrib.auth.models import Permission, User
 from django.test import Client
 
 from teei.health.models import Alert
-from teei.jobs import db, operations
+from teei.jobs import operations
 from tests.club.models import Member
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, open_incident, schedule, url
 from tests.health.admin.jobs import MARKUP
+from tests.support import driver
 from tests.support.browser import browser, visit  # noqa: F401
 
 
@@ -39,7 +40,7 @@ def every_page(settings, worker):
     schedule(settings, worker, tasks, hours=2)
     incident = open_incident(key(MARKUP), MARKUP, note=MARKUP)
     open_incident("peer:x", f"Peer {MARKUP}", cause="peer")
-    facts = {"deployment": "default", "kind": "opened", "title": MARKUP, "message": {}, "created_at": db.now()}
+    facts = {"deployment": "default", "kind": "opened", "title": MARKUP, "message": {}, "created_at": driver.now()}
     Alert.objects.create(incident=incident, channel_label=MARKUP, error=MARKUP, tries=2, **facts)
     operations.settle(latest(MARKUP).pk, who=MARKUP, why=MARKUP)
     return [

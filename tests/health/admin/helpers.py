@@ -9,11 +9,9 @@ from celery.schedules import crontab
 from django.urls import reverse
 
 from teei.health.models import Incident
-from teei.jobs import db
-from teei.jobs.ledger.claim import Claim
-from teei.jobs.ledger.finish import AttemptResult, end
-from teei.jobs.models import AttemptOutcome, Cursor, Lease, Node, Run, Ticket
+from teei.jobs.models import Cursor, Lease, Node, Run, Ticket
 from tests.health.admin.jobs import SECRET
+from tests.support import driver
 from tests.support.engine import SimulatedBeat
 
 
@@ -37,7 +35,7 @@ def words(response):
 
 def schedule(settings, worker, tasks, hours=3, away=()):
     """Daily slots would be stale by the real clock, so each task is hourly, and has run up to the current hour."""
-    hour = db.now().replace(minute=0, second=0, microsecond=0)
+    hour = driver.now().replace(minute=0, second=0, microsecond=0)
     settings.CELERY_BEAT_SCHEDULE = {
         name: {"task": task.name, "schedule": crontab(0), "args": [SECRET] * task.name.endswith(("fine", "broken"))}
         for name, task in tasks.items()
@@ -46,13 +44,13 @@ def schedule(settings, worker, tasks, hours=3, away=()):
     for ago in reversed(range(hours)):
         if ago not in away:
             beat.tick(hour - timedelta(hours=ago))
-            worker.drain()
+            worker.run_due()
     keep_alive()
 
 
 def keep_alive():
     """The rows of a beat and a worker that stay alive, and no slot that falls due while the test runs."""
-    now = db.now()
+    now = driver.now()
     later = now + timedelta(hours=1)
     Lease.objects.update(expires_at=later)
     Cursor.objects.exclude(next_due=None).update(next_due=later)
@@ -65,16 +63,17 @@ def keep_alive():
 
 def claim(run_id, **more):
     """Leave a ticket as a worker's claim does."""
-    now = db.now()
+    now = driver.now()
     held = {"claimed_at": now, "started_at": now, "lease_until": now + timedelta(hours=1), "fence": 1, "worker": "w1"}
     Ticket.objects.filter(pk=run_id).update(**held, task_id=str(uuid4()), **more)
     return Ticket.objects.get(pk=run_id)
 
 
 def lose(run_id):
-    end(Claim.of(claim(run_id, at_most_once=True)), AttemptResult(AttemptOutcome.LOST, "Its worker went silent."))
+    claim(run_id, at_most_once=True)
+    driver.lose(run_id, "Its worker went silent.")
 
 
 def open_incident(key, name, **more):
-    facts = {"cause": "failed", "severity": "critical", "reason": f"{name} failed.", "opened_at": db.now()}
+    facts = {"cause": "failed", "severity": "critical", "reason": f"{name} failed.", "opened_at": driver.now()}
     return Incident.objects.create(**{"deployment": "default", "key": key, "name": name, **facts, **more})

@@ -5,10 +5,10 @@ import pytest
 from django.test import Client
 
 from teei.health.models import Incident
-from teei.jobs import db
 from teei.jobs.models import Action, Cursor, Run
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, lose, open_incident, url, words
+from tests.support import driver
 
 VIEW, OPERATE, HANDLE = ("view_run", "view_incident"), "operate_run", "handle_incident"
 
@@ -48,7 +48,7 @@ def test_each_action_needs_a_post_a_token_and_its_permission_and_is_logged(actio
 
 def test_run_now_leads_to_the_new_run(actions, admin_client, worker):
     response = admin_client.post(actions["run"][0])
-    worker.drain()
+    worker.run_due()
     assert response.url == url("run_change", Run.objects.get(origin="manual", outcome="succeeded").pk)
 
 
@@ -82,7 +82,7 @@ def test_an_uncertain_run_is_settled_only_with_a_finding(worker, admin_client, f
 def test_an_incident_shows_who_has_it_in_hand(actions, admin_client):
     admin_client.post(actions["acknowledge"][0], {"why": "on it"})
     admin_client.post(actions["silence"][0], {"hours": 8})
-    assert timedelta(hours=7) < Incident.objects.get().silenced_until - db.now() <= timedelta(hours=8)
+    assert timedelta(hours=7) < Incident.objects.get().silenced_until - driver.now() <= timedelta(hours=8)
     for address in (url("overview"), url("overview_job", key=key("z-broken")), url("incident_changelist")):
         text = words(admin_client.get(address))
         assert "Acknowledged by admin" in text

@@ -44,7 +44,7 @@ def test_a_pasted_run_id_or_task_id_finds_its_run(mixed, find):
 
 def test_each_filter_narrows_the_list(mixed, find, worker):
     retrying, parent = jobs.backing_off.enqueue(), jobs.fan_out.enqueue()
-    worker.drain()
+    worker.run_due()
     waiting, running = jobs.fine.enqueue(), jobs.fine.enqueue()
     claim(running.id)
     for state, run in {"retrying": retrying, "waiting": waiting, "running": running}.items():

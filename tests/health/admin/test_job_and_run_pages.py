@@ -51,9 +51,7 @@ def test_every_point_is_inside_its_plot(values, limit):
 
 def test_a_duplicate_message_is_counted_on_both_pages(worker, admin_client):
     run = jobs.fine.enqueue()
-    message = worker.fetch()
-    for _ in range(3):
-        worker.deliver(message)
+    worker.run_next(times=3)
     for address in (url("run_change", run.id), url("overview_job", key=f"job:{jobs.fine.name}")):
         assert "Duplicates suppressed2" in words(admin_client.get(address))
 
@@ -100,7 +98,7 @@ def test_a_run_offers_only_what_can_be_done_to_it(worker, admin_client):
         return [name for name in ("retry", "settle", "cancel") if url(f"run_{name}") in page.text]
 
     done, failed, retrying = jobs.fine.enqueue(), jobs.broken.enqueue(), jobs.backing_off.enqueue()
-    worker.drain()
+    worker.run_due()
     running, uncertain = jobs.fine.enqueue(), jobs.payout.enqueue()
     claim(running.id)
     lose(uncertain.id)
@@ -113,7 +111,7 @@ def test_a_run_offers_only_what_can_be_done_to_it(worker, admin_client):
 
 def test_a_run_links_to_its_parent_and_children_and_shows_the_log(worker, admin_client):
     parent = jobs.fan_out.enqueue()
-    worker.drain()
+    worker.run_due()
     children = Run.objects.filter(parent=parent.id)
     page = admin_client.get(url("run_change", parent.id))
     assert sum(url("run_change", child.pk) in page.text for child in children) == 3

@@ -3,10 +3,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from teei.health.models import Watch
-from teei.jobs import db
 from teei.jobs.models import Lease, Node
 from tests.health.admin import jobs
 from tests.health.admin.helpers import claim, key, open_incident, schedule, url, words
+from tests.support import driver
 
 
 def listed(response):
@@ -46,7 +46,7 @@ def test_the_strip_counts_each_skipped_slot_and_stops_at_sixty(settings, worker,
 
 def test_the_strip_of_an_enqueued_job_tells_running_from_waiting_and_retrying(worker, admin_client):
     jobs.backing_off.enqueue()
-    worker.drain()
+    worker.run_due()
     claim(jobs.backing_off.enqueue().id)
     jobs.backing_off.enqueue()
     strip = strip_of(admin_client.get(url("overview")), jobs.backing_off.name)
@@ -85,9 +85,9 @@ def test_it_says_when_nobody_would_be_alerted(worker, admin_client):
         return "No watchdog is running" in words(admin_client.get(url("overview")))
 
     assert warned()
-    Watch.objects.create(deployment="default", last_pass=db.now())
+    Watch.objects.create(deployment="default", last_pass=driver.now())
     assert not warned()
-    Watch.objects.update(last_pass=db.now() - 2 * Watch.ALIVE_FOR)
+    Watch.objects.update(last_pass=driver.now() - 2 * Watch.ALIVE_FOR)
     assert warned()
 
 

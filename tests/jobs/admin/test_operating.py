@@ -5,9 +5,9 @@ from celery.schedules import crontab
 from django.test import Client
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs import db
 from teei.jobs.models import Action, Pause, Run
 from tests.club.models import Note
+from tests.support import driver
 from tests.support.engine import at, ledger
 
 from .helpers import CRONTABS, TASKS, act, entry, pin, staff, submit, url
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.django_db
 def test_run_selected_tasks_goes_through_the_ledger(admin_client, worker):
     pin(digest=entry(), legacy=entry(task="plain", args=["by hand"]))
     assert "Queued a run of digest, legacy." in act(admin_client, "run_tasks", "digest", "legacy", index=0).text
-    worker.drain()
+    worker.run_due()
     assert list(Run.objects.values_list("origin", "outcome")) == [("manual", "succeeded")] * 2
     assert "by hand" in Note.texts()
     assert Action.objects.filter(verb="run", who="admin").count() == 2
@@ -35,7 +35,7 @@ def test_pausing_a_selection_asks_first_and_then_skips_slots_until_the_time(admi
     beat = pin(digest=entry(crontab(0)), other=entry(task="plain"))
     question = act(admin_client, "pause_tasks", "digest", index=0)
     assert not Pause.objects.exists()
-    first = db.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
+    first = driver.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
     answer = {"until": f"{first + timedelta(minutes=30):%Y-%m-%dT%H:%M}", "why": "Provider is down", "_apply": "Pause"}
     admin_client.post(TASKS, {**dict(question.context["selection"]), **answer})
     page = admin_client.get(url("digest"))
@@ -62,7 +62,7 @@ def test_one_refusal_does_not_stop_the_rest_of_a_selection(admin_client):
     page = act(admin_client, "resume_tasks", "digest", "other", _apply="Resume").text
     assert "Resumed other." in page
     assert "digest is not paused." in page.lower()
-    assert not Pause.reaching_past(db.now()).exists()
+    assert not Pause.reaching_past(driver.now()).exists()
 
 
 def test_a_group_is_paused_and_resumed(admin_client):
@@ -88,7 +88,7 @@ def test_backfill_queues_only_the_range_that_its_dry_run_showed(admin_client, wo
     assert "9 slots to run" in backfill(admin_client, "2026-03-09", button).text
     assert not Run.objects.exists()
     assert "Queued 3 run(s)" in backfill(admin_client, "2026-03-03", button).text
-    worker.drain()
+    worker.run_due()
     assert Note.texts() == [f"tick {at(f'2026-03-0{day} 07:00').isoformat()}" for day in (1, 2, 3)]
     assert "1 slot to run, 3 left out" in backfill(admin_client, "2026-03-04").text
     assert Action.objects.values_list("who", "why").get() == ("admin", "Outage")

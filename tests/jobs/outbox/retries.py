@@ -1,12 +1,12 @@
-from teei.jobs import db
 from teei.jobs.models import Attempt, Run, Ticket
+from tests.support import driver
 
 
 def skip_wait():
     """Bring the one waiting run's retry forward to now. Returns the seconds that it would have waited."""
     ticket = Ticket.objects.get()
     wait = ticket.due_at - Attempt.objects.filter(run=ticket.run_id).last().ended_at
-    Ticket.objects.update(due_at=db.now())
+    Ticket.objects.update(due_at=driver.now())
     return wait.total_seconds()
 
 

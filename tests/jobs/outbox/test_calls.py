@@ -23,7 +23,7 @@ def call(request):
 def test_a_reported_success_is_stored_with_its_result(worker, web, call, outcome):
     web.replies = [answer(200, {"outcome": outcome, "result": {"rows": 3}})]
     handle = call(web.url)
-    worker.drain()
+    worker.run_due()
 
     assert (handle.outcome, handle.result) == ("succeeded", {"rows": 3})
     assert [seen.body for seen in web.received] == [b'{"day":1}']
@@ -32,7 +32,7 @@ def test_a_reported_success_is_stored_with_its_result(worker, web, call, outcome
 def test_a_reported_degradation_is_stored_as_one(worker, web, call):
     web.replies = [answer(200, {"outcome": "degraded", "reason": "2 rows\r\nwere\0 bad", "result": 1})]
     handle = call(web.url)
-    worker.drain()
+    worker.run_due()
 
     assert (handle.outcome, handle.result) == ("degraded", 1)
     assert last_reason(handle) == "127.0.0.1 reports that the job degraded: 2 rows were bad"
@@ -42,9 +42,9 @@ def test_a_reported_degradation_is_stored_as_one(worker, web, call):
 def test_a_reported_failure_did_run_and_is_retried_with_the_same_key(worker, web, call, status):
     web.replies = [answer(status, {"outcome": "failed"}, {"Retry-After": 60}), answer(200, {"outcome": "succeeded"})]
     handle = call(web.url)
-    worker.drain()
+    worker.run_due()
     assert skip_wait() >= 60
-    worker.drain()
+    worker.run_due()
 
     assert endings(handle) == ["failed", "succeeded"]
     first, retry = [seen.headers["Idempotency-Key"] for seen in web.received]
@@ -69,7 +69,7 @@ def test_a_reported_failure_did_run_and_is_retried_with_the_same_key(worker, web
 def test_a_reply_with_no_outcome_is_a_failure_to_dispatch(worker, web, reply, why):
     web.replies = [reply]
     handle = call_job(web.url, key="k")
-    worker.drain()
+    worker.run_due()
 
     assert (handle.outcome, endings(handle)) == (None, ["undispatched"])
     assert why in last_reason(handle)
@@ -79,7 +79,7 @@ def test_a_delegating_run_that_never_got_an_outcome_did_not_complete(worker, web
     settings.JOBS_TASKS = {remote.name: {"attempts": 1, "budget": 0.5}}
     web.replies = [drip()]
     remote.enqueue(web.url)
-    worker.drain()
+    worker.run_due()
 
     run = Run.objects.get()
     assert (run.outcome, run.completed_at) == ("undispatched", None)
@@ -91,7 +91,7 @@ def test_a_token_that_the_other_side_quotes_back_is_not_kept(worker, web, settin
     settings.PARTNER_TOKEN = "hunter2"
     web.replies = [answer(401, {"outcome": "failed", "reason": "hunter2 has expired"})]
     handle = call_job(f"{web.url}/hunter3", key="k", token_setting="PARTNER_TOKEN")
-    worker.drain()
+    worker.run_due()
 
     assert web.received[0].headers["Authorization"] == "Bearer hunter2"
     assert "[token] has expired" in last_reason(handle)

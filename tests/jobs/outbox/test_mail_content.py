@@ -48,7 +48,7 @@ def test_it_arrives_as_it_would_have_if_sent_directly(worker, smtp):
     message.attach(inline_picture())
 
     send_mail(message, key="k")
-    worker.drain()
+    worker.run_due()
     message.send()
 
     stored, direct = smtp.received
@@ -63,7 +63,7 @@ def test_its_content_and_language_are_those_of_the_moment_it_was_queued(worker, 
     with translation.override("de"):
         send_mail(message, key="k")
     message.body = "Second"
-    worker.drain()
+    worker.run_due()
 
     [sent] = mailoutbox
     assert (sent.subject, sent.body, sent.content_subtype, sent.tags) == ("Montag", "<p>First</p>", "html", ["welcome"])
@@ -71,7 +71,7 @@ def test_its_content_and_language_are_those_of_the_moment_it_was_queued(worker, 
 
 def test_a_message_id_of_the_callers_is_kept(worker, smtp):
     send_mail(EmailMessage(to=["ann@example.org"], headers={"message-id": "<mine@example.org>"}), key="k")
-    worker.drain()
+    worker.run_due()
 
     assert smtp.received[0].get_all("Message-ID") == ["<mine@example.org>"]
 

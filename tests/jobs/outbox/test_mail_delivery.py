@@ -19,15 +19,15 @@ def test_mail_waits_out_an_hour_without_a_server_and_is_then_sent_once(worker, s
 
     waited = 0
     while waited < 3600:
-        worker.drain()
+        worker.run_due()
         waited += skip_wait()
     assert handle.outcome is None
     assert set(endings(handle)) == {"undispatched"}
 
     smtp.start()
-    worker.drain()
+    worker.run_due()
     again = send_mail(hello(), key="welcome:1")
-    worker.drain()
+    worker.run_due()
 
     assert (handle.outcome, again.id, again.created) == ("succeeded", handle.id, False)
     assert [message["Subject"] for message in smtp.received] == ["Hello"]
@@ -38,7 +38,7 @@ def test_it_is_retried_for_a_day(worker, smtp):
     handle = send_mail(hello(), key="welcome:1")
 
     waited = 0
-    while worker.drain() and handle.outcome is None:
+    while worker.run_due() and handle.outcome is None:
         waited += skip_wait()
 
     assert handle.outcome == "undispatched"
@@ -50,7 +50,7 @@ def test_a_rollback_takes_the_mail_back_which_sending_directly_cannot(worker, sm
     with suppress(ZeroDivisionError), transaction.atomic():
         send(hello())
         raise ZeroDivisionError
-    worker.drain()
+    worker.run_due()
 
     assert len(smtp.received) == sent
 
@@ -61,10 +61,10 @@ def test_a_rollback_takes_the_mail_back_which_sending_directly_cannot(worker, sm
 def test_a_passing_refusal_is_retried_with_the_same_message_id(worker, smtp, refusals):
     smtp.refusals = refusals
     handle = send_mail(hello(), key="k")
-    worker.drain()
+    worker.run_due()
     smtp.refusals = {}
     skip_wait()
-    worker.drain()
+    worker.run_due()
 
     assert endings(handle) == ["failed", "succeeded"]
     assert len(smtp.received) == 1
@@ -75,7 +75,7 @@ def test_a_passing_refusal_is_retried_with_the_same_message_id(worker, smtp, ref
 def test_a_final_refusal_is_not_retried(worker, smtp, refused):
     smtp.refusals = {refused: "550 Never"}
     handle = send_mail(hello(), key="k")
-    worker.drain()
+    worker.run_due()
 
     assert handle.outcome == "failed"
     assert "refused the message for good: 550 Never" in last_reason(handle)
@@ -84,10 +84,10 @@ def test_a_final_refusal_is_not_retried(worker, smtp, refused):
 def test_when_only_some_are_refused_the_rest_get_one_copy_each(worker, smtp):
     smtp.refusals = {"gone@example.org": "550 No such user", "full@example.org": "452 Mailbox full"}
     handle = send_mail(hello("ann@example.org", "gone@example.org", "full@example.org"), key="k")
-    worker.drain()
+    worker.run_due()
     del smtp.refusals["full@example.org"]
     skip_wait()
-    worker.drain()
+    worker.run_due()
 
     assert [message.recipients for message in smtp.received] == [["ann@example.org"], ["full@example.org"]]
     assert smtp.received[0].items() == smtp.received[1].items()
@@ -98,7 +98,7 @@ def test_when_only_some_are_refused_the_rest_get_one_copy_each(worker, smtp):
 def test_a_bad_goodbye_does_not_send_the_message_again(worker, smtp):
     smtp.refusals = {"QUIT": "x" * 10_000}  # Longer than smtplib will read.
     handle = send_mail(hello(), key="k")
-    worker.drain()
+    worker.run_due()
 
     assert (handle.outcome, len(smtp.received)) == ("succeeded", 1)
 

@@ -31,7 +31,7 @@ def manual():
 @pytest.fixture
 def user(manual, worker):
     user = manual.sign_up("ann", "ann@example.org")
-    worker.drain()
+    worker.run_due()
     return user
 
 
@@ -44,7 +44,7 @@ def test_reports_are_requested_once_a_day(manual, worker, user, monkeypatch):
     monkeypatch.setattr(current_app.tasks[manual.build_report.name], "run", lambda *args: built.append(args))
     for _ in range(2):
         manual.reports.using(run_after=user.date_joined).enqueue()
-        worker.drain()
+        worker.run_due()
 
     assert built == [(user.pk, user.date_joined)]
 
@@ -52,7 +52,7 @@ def test_reports_are_requested_once_a_day(manual, worker, user, monkeypatch):
 def test_the_announcement_is_signed(manual, worker, user, web, settings):
     settings.CRM_URL, settings.CRM_SECRET = web.url, "whsec_c2VjcmV0"
     manual.announce(user)
-    worker.drain()
+    worker.run_due()
 
     [seen] = web.received
     assert Webhook(settings.CRM_SECRET).verify(seen.body, dict(seen.headers))["data"]["id"] == user.pk
@@ -62,7 +62,7 @@ def test_both_kinds_of_call_take_the_printed_reply(manual, worker, user, web, se
     settings.BILLING_URL, settings.BILLING_TOKEN = web.url, "token"
     web.replies = [answer(200, json.loads(*blocks("json")))]
     handles = [manual.request_export(user), manual.close_the_books.enqueue()]
-    worker.drain()
+    worker.run_due()
 
     assert [(handle.outcome, handle.result) for handle in handles] == [("degraded", {"closed": 118})] * 2
 

@@ -27,7 +27,7 @@ def test_a_stock_library_verifies_the_signature(worker, web, settings):
     payload = {"who": "Zoë", "on": date(2026, 3, 1)}
     handle = send_webhook(web.url, payload, key="k", secret_setting="HOOK_SECRET")
     payload["who"] = "Someone else"
-    worker.drain()
+    worker.run_due()
 
     assert handle.outcome == "succeeded"
     assert verify(NEW, web.received[0]) == {"who": "Zoë", "on": "2026-03-01"}
@@ -38,7 +38,7 @@ def test_a_stock_library_verifies_the_signature(worker, web, settings):
 def test_each_of_several_secrets_signs(worker, web, settings):
     settings.HOOK_SECRET = [NEW.rstrip("="), "old secret"]
     send(web.url, secret_setting="HOOK_SECRET")
-    worker.drain()
+    worker.run_due()
 
     assert verify(NEW, web.received[0]) == verify(OLD, web.received[0]) == {"event": "joined"}
 
@@ -47,12 +47,12 @@ def test_each_of_several_secrets_signs(worker, web, settings):
 def test_a_retry_has_the_same_id_and_another_webhook_does_not(worker, web, status):
     web.replies = [answer(status), answer(204)]
     handle = send(web.url)
-    worker.drain()
+    worker.run_due()
     skip_wait()
-    worker.drain()
+    worker.run_due()
     send(web.url)
     send(web.url, key="another")
-    worker.drain()
+    worker.run_due()
 
     first, retry, another = [(seen.headers["webhook-id"], seen.headers["Idempotency-Key"]) for seen in web.received]
     assert first == retry != another
@@ -69,7 +69,7 @@ def test_retry_after_is_honoured(worker, web, header, least, most):
         header = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
     web.replies = [answer(429, headers={"Retry-After": header})]
     send(web.url)
-    worker.drain()
+    worker.run_due()
 
     assert least <= skip_wait() < most
 
@@ -78,7 +78,7 @@ def test_retry_after_is_honoured(worker, web, header, least, most):
 def test_a_final_refusal_is_not_retried(worker, web, status):
     web.replies = [answer(status, headers={"Location": web.url})]
     handle = send(web.url)
-    worker.drain()
+    worker.run_due()
 
     assert (handle.outcome, len(web.received)) == ("failed", 1)
     assert f"127.0.0.1 answered {status}" in last_reason(handle)
@@ -88,7 +88,7 @@ def test_the_budget_ends_a_reply_that_drips(worker, web, settings):
     settings.JOBS_TASKS = {"jobs.outbox.webhook": {"budget": 0.5}}
     web.replies = [drip(b"HTTP/1.1 200 OK\r\nX-Slow: ")]
     handle = send(web.url)
-    worker.drain()
+    worker.run_due()
 
     assert endings(handle) == ["undispatched"]
     assert "did not finish its reply" in last_reason(handle)
@@ -97,14 +97,14 @@ def test_the_budget_ends_a_reply_that_drips(worker, web, settings):
 def test_an_endless_body_does_not_undo_a_delivery(worker, web):
     web.replies = [drip()]
     handle = send(web.url)
-    worker.drain()
+    worker.run_due()
 
     assert handle.outcome == "succeeded"
 
 
 def test_a_private_address_is_refused_for_good_when_asked(worker, web):
     handle = send(web.url, public_only=True)
-    worker.drain()
+    worker.run_due()
 
     assert (handle.outcome, web.received) == ("failed", [])
 
@@ -114,7 +114,7 @@ def test_secrets_are_used_but_neither_stored_nor_logged(worker, web, settings, c
     settings.HOOK_URL, settings.HOOK_SECRET, settings.HOOK_TOKEN = f"{web.url}/hunter1", "hunter2", "hunter3"
     web.replies = [answer(400, b"hunter1 hunter3")]
     send("HOOK_URL", secret_setting="HOOK_SECRET", token_setting="HOOK_TOKEN")
-    worker.drain()
+    worker.run_due()
 
     assert (web.received[0].path, web.received[0].headers["Authorization"]) == ("/hunter1", "Bearer hunter3")
     assert "hunter" not in Run.objects.get().arguments + everything_said(caplog)
@@ -124,13 +124,13 @@ def test_secrets_are_used_but_neither_stored_nor_logged(worker, web, settings, c
 def test_without_a_usable_secret_it_waits_rather_than_go_unsigned(worker, web, settings, secret):
     settings.HOOK_SECRET = secret
     handle = send(web.url, secret_setting="HOOK_SECRET")
-    worker.drain()
+    worker.run_due()
     assert web.received == []
     assert "HOOK_SECRET" in last_reason(handle)
 
     settings.HOOK_SECRET = NEW
     skip_wait()
-    worker.drain()
+    worker.run_due()
     assert handle.outcome == "succeeded"
 
 

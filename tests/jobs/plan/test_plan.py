@@ -10,10 +10,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
-from teei.jobs import db
 from teei.jobs.models import Cursor, Pause, Run
 from teei.jobs.reports.plan.report import report
 from tests.jobs.admin.helpers import entry, pin
+from tests.support import driver
 from tests.support.engine import at
 
 pytestmark = pytest.mark.django_db
@@ -103,7 +103,7 @@ def test_collisions_are_grouped_and_leave_out_what_fires_every_minute(code):
 def test_history_tells_runs_from_skips_from_slots_that_nobody_accounted_for(code, worker):
     code(hourly=entry(crontab(0)))
     beat = pin("2026-03-02 00:30", hourly=entry(crontab(0)))
-    beat.run_through("2026-03-02 01:00", "2026-03-02 03:00", timedelta(hours=1), worker.drain)
+    beat.run_through("2026-03-02 01:00", "2026-03-02 03:00", timedelta(hours=1), worker.run_due)
     assert history("2026-03-02 03:30") == {"declared": 3, "ran": 3}
     assert history("2026-03-02 04:00:30") == {"declared": 3, "ran": 3}
     assert history("2026-03-02 08:30") == {"declared": 8, "ran": 3, "missing": 5}
@@ -118,7 +118,7 @@ def test_history_shows_an_override_firing_at_times_that_the_code_does_not_declar
     code(hourly=entry(crontab(0)))
     beat = pin("2026-03-02 00:10", hourly=entry(crontab(0)))
     CrontabSchedule.objects.update(minute="30")
-    beat.run_through("2026-03-02 00:20", "2026-03-02 02:40", timedelta(minutes=10), worker.drain)
+    beat.run_through("2026-03-02 00:20", "2026-03-02 02:40", timedelta(minutes=10), worker.run_due)
     assert history("2026-03-02 02:40") == {"declared": 2, "missing": 2, "undeclared": 3}
 
 
@@ -130,7 +130,7 @@ def test_history_goes_back_no_further_than_it_is_kept(code, settings):
 
 
 def test_before_migrating_it_says_to_migrate():
-    db.rows("ALTER TABLE teei_jobs_cursor RENAME TO not_there_yet")
+    driver.sql("ALTER TABLE teei_jobs_cursor RENAME TO not_there_yet")
     with pytest.raises(CommandError, match="migrate` first"):
         plan()
 
@@ -138,14 +138,14 @@ def test_before_migrating_it_says_to_migrate():
 def test_history_of_an_interval_counts_from_its_anchor(code, worker):
     code(often=entry(90))
     beat = pin("2026-03-02 00:00:07", often=entry(90))
-    beat.run_through("2026-03-02 00:01", "2026-03-02 00:08", after_each=worker.drain)
+    beat.run_through("2026-03-02 00:01", "2026-03-02 00:08", after_each=worker.run_due)
     assert history("2026-03-02 00:08") == {"declared": 5, "ran": 5}
 
 
 def test_a_paused_task_has_no_next_firing(code):
     code(digest=entry())
     pin(digest=entry())
-    Pause.objects.create(cursor=Cursor.objects.get(), since=db.now(), who="admin", why="")
+    Pause.objects.create(cursor=Cursor.objects.get(), since=driver.now(), who="admin", why="")
     (task,) = plan("--json")["tasks"]
     assert (task["status"], task["next"]) == ("paused", [])
 

@@ -3,11 +3,11 @@
 import os
 import signal
 from contextlib import nullcontext
-from unittest import mock
 
-from teei.jobs import db, job
-from teei.jobs.effects.sweeps import sweeper
+from teei.jobs import job
 from tests.club.models import Latch, Member, Note
+from tests.support import driver
+from tests.support.unguarded import without
 
 GREET = "INSERT INTO club_note (text, attempt, pid) SELECT unnest(%(names)s::text[]), %(attempt)s, 0"
 
@@ -15,7 +15,7 @@ GREET = "INSERT INTO club_note (text, attempt, pid) SELECT unnest(%(names)s::tex
 @job
 def big(run, keyed):
     def greet(batch):
-        db.rows(GREET, names=[member.name for member in batch], attempt=run.attempt)
+        driver.sql(GREET, names=[member.name for member in batch], attempt=run.attempt)
         if run.attempt <= 3 and int(batch[-1].name) > 25_000 * run.attempt:
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -29,7 +29,7 @@ def out_of_order(run, remembers):
         if (member.name, run.attempt) == ("3", 1):
             Latch.wait("never")
 
-    with nullcontext() if remembers else mock.patch.object(sweeper, "stepped_rows", return_value=set()):
+    with nullcontext() if remembers else without("remembering rows"):
         run.sweep(Member.objects.all(), greet, concurrency=4)
 
 

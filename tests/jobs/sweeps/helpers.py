@@ -3,11 +3,10 @@
 from collections import Counter
 
 from teei.jobs import job
-from teei.jobs.ledger.claim import Claim
-from teei.jobs.ledger.finish import AttemptResult, end
-from teei.jobs.models import Attempt, AttemptOutcome, Run, Ticket
+from teei.jobs.models import Attempt, Run
 from teei.jobs.models.sweeps import Sweep
 from tests.club.models import Member, Note
+from tests.support import driver
 
 bodies = []
 
@@ -30,7 +29,7 @@ def work(worker, body):
     """Run `body(run)` through the worker's path, with its retries, and return the stored run."""
     bodies[:] = [body]
     handle = scripted.enqueue()
-    worker.drain()
+    worker.run_due()
     return Run.objects.get(pk=handle.id)
 
 
@@ -70,4 +69,4 @@ def endings():
 
 def lose(run):
     """What the owner does when an attempt's lease runs out."""
-    assert end(Claim.of(Ticket.objects.get(pk=run.id)), AttemptResult(AttemptOutcome.LOST))
+    driver.lose(run.id)

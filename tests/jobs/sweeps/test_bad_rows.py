@@ -5,13 +5,12 @@ from celery.exceptions import SoftTimeLimitExceeded
 from django.db import DataError, OperationalError, transaction
 from django.db.transaction import TransactionManagementError
 
-from teei.jobs import GiveUp, RetryLater, db, operations
-from teei.jobs.effects.sweeps import stepping
+from teei.jobs import GiveUp, RetryLater, operations
 from teei.jobs.models import Key, Run
 from teei.jobs.models.sweeps import BadRow
-from teei.jobs.worker.attempt import Attempt
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import by_pk, call, counts, each_once, endings, greet, greeted, members, work
+from tests.support import driver
 
 SHAPES = [{}, {"key": by_pk}, {"batch": 4}, {"batch": 4, "key": by_pk, "concurrency": 2}, {"limit": 8, "batch": 3}]
 
@@ -33,8 +32,8 @@ class Greeter:
 
 @pytest.mark.parametrize("hurried", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_going_on_records_bad_rows_does_the_rest_and_a_retry_does_only_them(worker, monkeypatch, shape, hurried):
-    monkeypatch.setattr(Attempt, "should_yield", hurried)
+def test_going_on_records_bad_rows_does_the_rest_and_a_retry_does_only_them(worker, tune, shape, hurried):
+    tune("should yield", hurried)
     rows, greeter = members(8), Greeter(2, 7)
     run = work(worker, lambda run: run.sweep(Member.objects.all(), greeter, on_error="continue", **shape))
     assert (sorted(greeted()), counts(), run.outcome) == ([1, 3, 4, 5, 6, 8], (6, 0, 2, 0), "degraded")
@@ -45,7 +44,7 @@ def test_going_on_records_bad_rows_does_the_rest_and_a_retry_does_only_them(work
     for still_bad, outcome in [({7}, "degraded"), (set(), "succeeded")]:
         left, greeter.bad, greeter.asked = greeter.bad, still_bad, []
         operations.retry(run.pk, who="test")
-        worker.drain()
+        worker.run_due()
         assert (set(greeter.asked), Run.objects.get().outcome) == (left, outcome)
     assert each_once(8)
     assert (counts(), BadRow.objects.count()) == ((8, 0, 0, 0), 0)
@@ -61,7 +60,7 @@ def test_stopping_fails_the_run_at_the_bad_row_and_a_retry_goes_on_from_it(worke
     assert (run.outcome, run.reason) == ("failed", "ValueError: no greeting for 3")
     greeter.bad.clear()
     operations.retry(run.pk, who="test")
-    worker.drain()
+    worker.run_due()
     assert (greeted(), counts()) == ([1, 2, 3, 4, 5, 6], (6, 0, 0, 0))
 
 
@@ -70,12 +69,12 @@ def test_a_bad_row_that_has_left_the_queryset_no_longer_degrades_the_run(worker)
     run = work(worker, lambda run: run.sweep(Member.objects.all(), Greeter(2), on_error="continue"))
     Member.objects.filter(name="2").delete()
     operations.retry(run.pk, who="test")
-    worker.drain()
+    worker.run_due()
     assert (Run.objects.get().outcome, counts()) == ("succeeded", (1, 0, 0, 0))
 
 
-def test_rows_that_a_later_attempt_mends_do_not_leave_the_run_degraded(worker, monkeypatch):
-    monkeypatch.setattr(Attempt, "should_yield", True)
+def test_rows_that_a_later_attempt_mends_do_not_leave_the_run_degraded(worker, tune):
+    tune("should yield", True)
     members(2)
 
     def body(run):
@@ -91,8 +90,8 @@ def test_a_row_whose_key_cannot_be_made_is_a_bad_row(db):
     assert (greeted(), BadRow.objects.get().reason[:22]) == ([1, 3], "TypeError: A key names")
 
 
-def test_only_the_first_bad_rows_keep_a_traceback(db, monkeypatch, caplog):
-    monkeypatch.setattr(stepping, "MOST_TRACEBACKS", 2)
+def test_only_the_first_bad_rows_keep_a_traceback(db, tune, caplog):
+    tune("most tracebacks", 2)
     members(5)
     call(lambda run: run.sweep(Member.objects, Greeter(1, 2, 3, 4, 5), on_error="continue"))
     assert (BadRow.objects.count(), BadRow.objects.exclude(traceback="").count(), len(caplog.records)) == (5, 2, 2)
@@ -118,7 +117,7 @@ def test_a_connection_that_is_cut_costs_an_attempt_and_no_row(worker):
         def greet_and_be_cut_off(member):
             greet(member)
             if (member.name, run.attempt) == ("2", 1):
-                db.rows("SELECT pg_terminate_backend(pg_backend_pid())")
+                driver.sql("SELECT pg_terminate_backend(pg_backend_pid())")
 
         run.sweep(Member.objects, greet_and_be_cut_off, on_error="continue")
 
@@ -129,14 +128,14 @@ def test_a_connection_that_is_cut_costs_an_attempt_and_no_row(worker):
 def test_a_statement_that_times_out_is_about_its_row(transactional_db):
     members(1)
     slow = "SET LOCAL statement_timeout = 50; SELECT pg_sleep(60)"
-    call(lambda run: run.sweep(Member.objects, lambda member: db.rows(slow), on_error="continue"))
+    call(lambda run: run.sweep(Member.objects, lambda member: driver.sql(slow), on_error="continue"))
     assert "statement timeout" in BadRow.objects.get().reason
 
 
 def swallow_a_database_error(*_):
     Note.write("lost")
     with suppress(DataError):
-        db.rows("SELECT 1 / 0")
+        driver.sql("SELECT 1 / 0")
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,11 @@ from django.db import connection, connections
 from django.db.transaction import TransactionManagementError
 from psycopg.pq import TransactionStatus
 
-from teei.jobs.effects import row_claims
-from teei.jobs.effects.sweeps.rows import Rows
 from teei.jobs.errors import AttemptLost
 from teei.jobs.models.sweeps import RowClaim
 from tests.club.models import Member
 from tests.jobs.sweeps.helpers import bodies, call, lose, members, scripted
+from tests.support import seams
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -36,8 +35,8 @@ def test_another_attempt_gets_the_rows_behind_those_that_are_held():
     assert call(lambda run: (len(names(run, 25)), call(lambda other: names(other, 2)))) == (25, [26, 27])
 
 
-def test_without_the_look_at_the_ticket_two_attempts_hold_one_row(monkeypatch):
-    monkeypatch.setattr(row_claims, "CLEAR", row_claims.CLEAR.replace(row_claims.LAPSED, "true"))
+def test_without_the_look_at_the_ticket_two_attempts_hold_one_row(remove_guard):
+    remove_guard("held rows")
     members(3)
     assert call(lambda run: (names(run, 2), call(lambda other: names(other, 2)))) == ([1, 2], [1, 2])
 
@@ -62,16 +61,16 @@ def test_rows_are_free_the_moment_their_attempt_is_known_to_be_lost():
     assert seen == [[1, 2]]
 
 
-def test_a_row_that_was_finished_between_the_read_and_the_claim_is_replaced(monkeypatch):
+def test_a_row_that_was_finished_between_the_read_and_the_claim_is_replaced(tune):
     members(5)
-    read = Rows.first
+    read = seams.current("reading rows to claim")
 
     def read_and_be_overtaken(rows, size):
         first = read(rows, size)
         Member.objects.filter(name="1").update(visits=1)
         return first
 
-    monkeypatch.setattr(Rows, "first", read_and_be_overtaken)
+    tune("reading rows to claim", read_and_be_overtaken)
     assert call(lambda run: names(run, 2, Member.objects.filter(visits=0))) == [2, 3]
     assert RowClaim.objects.count() == 2
 

@@ -6,8 +6,6 @@ from celery.exceptions import SoftTimeLimitExceeded
 from django.db import connection, connections
 from django.utils import timezone, translation
 
-from teei.jobs import db
-from teei.jobs.effects.sweeps import progress, threads
 from teei.jobs.models import Run
 from tests.club import tasks
 from tests.club.models import Member, Note
@@ -23,21 +21,22 @@ from tests.jobs.sweeps.helpers import (
     members,
     scripted,
 )
+from tests.support import driver, seams
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture
-def stop(monkeypatch):
+def stop(tune):
     """Returns the event that tells the sweep's threads to start nothing new."""
-    events, together = [], threads.together
-    monkeypatch.setattr(threads, "together", lambda *args: (events.append(args[2]), together(*args)))
+    events, together = [], seams.current("running threads")
+    tune("running threads", lambda *args: (events.append(args[2]), together(*args)))
     return lambda: events[0]
 
 
-def test_exactly_that_many_are_in_flight_each_on_a_connection_that_is_closed_afterwards(monkeypatch):
-    monkeypatch.setattr(progress, "STORE_EVERY", 0)
+def test_exactly_that_many_are_in_flight_each_on_a_connection_that_is_closed_afterwards(tune):
+    tune("progress is stored every", 0)
     members(12)
     three, backends = threading.Barrier(3, timeout=60), set()
 
@@ -48,7 +47,7 @@ def test_exactly_that_many_are_in_flight_each_on_a_connection_that_is_closed_aft
 
     call(lambda run: run.sweep(Member.objects, meet, key=by_pk, concurrency=3))
     assert (each_once(12), counts(), len(backends)) == (True, (12, 0, 0, 0), 3)
-    until(lambda: not db.rows("SELECT pid FROM pg_stat_activity WHERE pid = ANY(%(pids)s)", pids=list(backends)))
+    until(lambda: not driver.sql("SELECT pid FROM pg_stat_activity WHERE pid = ANY(%(pids)s)", pids=list(backends)))
 
 
 def test_threads_have_the_attempts_context(broker):
@@ -108,7 +107,7 @@ def test_two_runs_whose_batches_take_the_same_keys_in_opposite_orders_share_the_
         run.sweep(Member.objects.order_by(orders.pop()), greet_all, key=by_pk, batch=100, limit=300)
 
     bodies[:] = [body]
-    threads.together(scripted, 2, threading.Event())
+    seams.current("running threads")(scripted, 2, threading.Event())
     assert each_once(300)
 
 

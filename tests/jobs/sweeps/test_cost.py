@@ -6,7 +6,6 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from teei.jobs.effects.sweeps import progress, routes
 from tests.club import tasks
 from tests.club.models import Member
 from tests.jobs.sweeps.helpers import by_pk, call, members
@@ -15,9 +14,9 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture(autouse=True)
-def no_clock(monkeypatch):
-    monkeypatch.setattr(progress, "STORE_EVERY", 600)
-    monkeypatch.setattr(routes, "FRESH_FOR", 600)
+def no_clock(tune):
+    tune("progress is stored every", 600)
+    tune("rows are fresh for", 600)
 
 
 def round_trips(rows, fn=lambda rows: None, **shape):
@@ -58,8 +57,8 @@ def test_an_empty_sweep_costs_three_statements():
 
 
 @pytest.mark.parametrize("shape", [{}, {"key": by_pk, "batch": 10}, {"limit": 200}])
-def test_rows_are_let_go_as_the_sweep_moves_on(monkeypatch, shape):
-    monkeypatch.setattr(routes, "PAGE", 10)
+def test_rows_are_let_go_as_the_sweep_moves_on(tune, shape):
+    tune("rows in a page", 10)
     alive, most = weakref.WeakSet(), []
 
     def watch(rows):

@@ -7,11 +7,11 @@ import pytest
 from django.db.models import Count
 from django.db.models.functions import Now
 
-from teei.jobs import db
 from teei.jobs.models import Attempt, Ticket
 from tests.club.models import Note
 from tests.jobs.sweeps import doomed
 from tests.jobs.sweeps.helpers import counts, each_once, endings, greeted, members
+from tests.support import driver
 from tests.support.waiting import until
 
 
@@ -23,7 +23,7 @@ def first_worker(cluster):
 
 
 def test_a_hundred_thousand_rows_killed_three_times_have_each_effect_once(first_worker):
-    db.rows("INSERT INTO club_member (name, visits) SELECT n, 0 FROM generate_series(1, 100000) n ORDER BY n")
+    driver.sql("INSERT INTO club_member (name, visits) SELECT n, 0 FROM generate_series(1, 100000) n ORDER BY n")
     for keyed in (False, True):
         handle = doomed.big.enqueue(keyed)
         assert until(lambda handle=handle: handle.outcome, timeout=180) == "succeeded"

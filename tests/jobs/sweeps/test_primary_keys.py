@@ -10,9 +10,8 @@ from django.db import connection, models
 
 from teei.jobs import operations
 from teei.jobs.testing import run_job
-from teei.jobs.worker import inline
-from teei.jobs.worker.attempt import Attempt
 from tests.jobs.sweeps.helpers import bodies, call, counts, each_once, greet, greeted, scripted
+from tests.support import driver
 
 pytestmark = pytest.mark.django_db
 
@@ -75,8 +74,8 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shape", [{}, {"limit": 9, "batch": 2}], ids=["by key", "chosen"])
-def test_it_resumes_after_every_row_and_finds_a_bad_row_again(monkeypatch, kind, shape):
-    monkeypatch.setattr(Attempt, "should_yield", True)
+def test_it_resumes_after_every_row_and_finds_a_bad_row_again(tune, kind, shape):
+    tune("should yield", True)
     model = KINDS[kind]()
 
     def body(run):
@@ -91,7 +90,7 @@ def test_it_resumes_after_every_row_and_finds_a_bad_row_again(monkeypatch, kind,
     run = run_job(scripted)
     assert (sorted(greeted()), counts()) == ([1, 3, 4], (3, 0, 1, 0))
     operations.retry(run.id, who="test")
-    inline.run(scripted, run.id)
+    driver.run_here(scripted, run.id)
     assert (each_once(4), counts()) == (True, (4, 0, 0, 0))
 
 

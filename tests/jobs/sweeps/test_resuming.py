@@ -5,12 +5,9 @@ from celery.schedules import crontab
 from django.db.models import F
 
 from teei.jobs import operations
-from teei.jobs.effects.sweeps import routes
 from teei.jobs.errors import AttemptLost
 from teei.jobs.models import Run
 from teei.jobs.models.sweeps import Sweep
-from teei.jobs.worker import process
-from teei.jobs.worker.attempt import Attempt
 from tests.club import tasks
 from tests.club.models import Member, Note
 from tests.jobs.sweeps.helpers import (
@@ -28,6 +25,7 @@ from tests.jobs.sweeps.helpers import (
     scripted,
     work,
 )
+from tests.support import seams
 from tests.support.engine import SimulatedBeat, at, ledger
 from tests.support.waiting import until
 
@@ -35,8 +33,8 @@ SHAPES = [{}, {"key": by_pk}, {"batch": 2}, {"concurrency": 2}, {"limit": 50}, {
 
 
 @pytest.fixture
-def no_budget(monkeypatch):
-    monkeypatch.setattr(Attempt, "remaining", 0)
+def no_budget(tune):
+    tune("budget left", 0)
 
 
 def effect_for(shape):
@@ -68,15 +66,15 @@ def test_other_runs_have_a_turn_and_the_backlog_shows_meanwhile(worker, no_budge
     bodies[:] = [lambda run: run.sweep(Member.objects.all(), greet)]
     scripted.enqueue()
     tasks.keyed.enqueue("0")
-    worker.deliver(worker.fetch())
+    worker.run_next()
     assert (counts(), Sweep.objects.get().finished) == ((1, 0, 0, 2), False)
-    worker.drain()
+    worker.run_due()
     assert greeted() == [1, 0, 2, 3]
 
 
-def test_a_worker_that_is_asked_to_stop_hands_its_sweep_on(worker, monkeypatch):
+def test_a_worker_that_is_asked_to_stop_hands_its_sweep_on(worker, tune):
     members(3)
-    monkeypatch.setattr(process, "is_stopping", lambda: greeted() == [1, 2])
+    tune("is stopping", lambda: greeted() == [1, 2])
     work(worker, lambda run: run.sweep(Member.objects.all(), greet))
     assert (greeted(), endings()) == ([1, 2, 3], [(1, "continued"), (1, "succeeded")])
 
@@ -98,10 +96,9 @@ def test_a_run_that_stopped_at_its_budget_finishes_before_the_next_slot_starts(w
     bodies[:] = [lambda run: run.sweep(Member.objects.all(), lambda member: Note.write(f"{run.slot:%H}{member.name}"))]
     beat = SimulatedBeat({"hourly": {"task": scripted.name, "schedule": crontab(minute=0)}})
     beat.tick("2020-01-01 00:30").tick("2020-01-01 01:00")
-    worker.send()
-    worker.deliver(worker.fetch())
+    worker.run_next()
     beat.tick("2020-01-01 02:00")
-    worker.drain()
+    worker.run_due()
     assert greeted() == [11, 12, 13, 21, 22, 23]
     assert ledger() == [(at("2020-01-01 01:00"), "succeeded", 1), (at("2020-01-01 02:00"), "succeeded", 1)]
 
@@ -124,9 +121,9 @@ def test_attempts_that_get_further_each_time_are_never_used_up(worker, shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_an_attempt_that_has_lost_its_run_commits_no_further_row(transactional_db, monkeypatch, shape):
+def test_an_attempt_that_has_lost_its_run_commits_no_further_row(transactional_db, tune, shape):
     members(6)
-    read = routes.portions
+    read = seams.current("reading portions")
 
     def body(run):
         def lost_after_reading(*args):
@@ -134,7 +131,7 @@ def test_an_attempt_that_has_lost_its_run_commits_no_further_row(transactional_d
                 lose(run)
                 yield portion
 
-        monkeypatch.setattr(routes, "portions", lost_after_reading)
+        tune("reading portions", lost_after_reading)
         run.sweep(Member.objects.all(), effect_for(shape), **{**shape, "concurrency": 1})
 
     with pytest.raises(AttemptLost):
@@ -165,9 +162,9 @@ def test_a_limit_holds_across_turns_and_attempts_though_the_order_changes(worker
 
 
 @pytest.mark.parametrize("page", [2, 250])
-def test_rows_that_are_done_do_not_use_a_limit_up(db, monkeypatch, page):
-    monkeypatch.setattr(routes, "PAGE", page)
-    monkeypatch.setattr(routes, "LOOK_PAST_LIMIT", page)
+def test_rows_that_are_done_do_not_use_a_limit_up(db, tune, page):
+    tune("rows in a page", page)
+    tune("rows seen past a limit", page)
     members(8)
     stored = []
     for _ in range(4):
@@ -188,10 +185,10 @@ def test_a_cancelled_run_that_is_retried_does_only_what_is_left(worker, no_budge
     members(3)
     bodies[:] = [lambda run: run.sweep(Member.objects.all(), greet)]
     handle = scripted.enqueue()
-    worker.deliver(worker.fetch())
+    worker.run_next()
     operations.cancel(handle.id, who="test")
-    worker.drain()
+    worker.run_due()
     assert greeted() == [1]
     operations.retry(handle.id, who="test")
-    worker.drain()
+    worker.run_due()
     assert (greeted(), Run.objects.get().outcome) == ([1, 2, 3], "succeeded")

@@ -3,7 +3,6 @@
 import pytest
 from django.db.models import Count, F, Value
 
-from teei.jobs.effects.sweeps import routes
 from teei.jobs.models import Run
 from teei.jobs.models.sweeps import Step
 from tests.club.models import Latch, Member, Note
@@ -15,8 +14,8 @@ SHAPES = [{}, {"key": by_pk}, {"batch": 4}, {"batch": 4, "key": by_pk}, {"concur
 
 
 @pytest.fixture(autouse=True)
-def short_pages(monkeypatch):
-    monkeypatch.setattr(routes, "PAGE", 4)
+def short_pages(tune):
+    tune("rows in a page", 4)
 
 
 def sweep(queryset, fn=None, **options):
@@ -98,8 +97,8 @@ def test_rows_added_meanwhile_wait_for_the_next_run():
 
 
 @pytest.mark.parametrize(("fresh_for", "seen"), [(-1, [0, 1, 2]), (60, [0, 0, 0])])
-def test_rows_read_too_long_ago_are_read_again(monkeypatch, fresh_for, seen):
-    monkeypatch.setattr(routes, "_fresh_until", lambda began: began + fresh_for)
+def test_rows_read_too_long_ago_are_read_again(tune, fresh_for, seen):
+    tune("rows are fresh until", lambda began: began + fresh_for)
     members(3)
     sweep(Member.objects.all(), lambda m: (Note.write(m.visits), Member.objects.update(visits=F("visits") + 1)))
     assert greeted() == seen

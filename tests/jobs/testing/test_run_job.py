@@ -5,12 +5,12 @@ import pytest
 from celery import current_app
 from django.core import mail
 
-from teei.jobs.delivery.broker import broker as our_broker
 from teei.jobs.models import Attempt, Run
 from teei.jobs.testing import enqueued, published, run_job
 from tests.club.models import Note
 from tests.club.tasks import plain
 from tests.jobs.testing import examples
+from tests.support import driver
 
 pytestmark = pytest.mark.usefixtures("two_members")
 
@@ -37,14 +37,14 @@ def test_the_jobs_own_error_is_raised_after_one_attempt():
 
 @pytest.mark.django_db(transaction=True)
 def test_what_it_enqueues_waits_and_no_broker_is_asked(no_broker):
-    our_broker.close()
+    driver.disconnect_from_broker()
     run_job(examples.with_the_outbox)
     assert (len(enqueued("jobs.outbox.mail")), mail.outbox, no_broker) == (2, [], [])
 
     examples.reporting.enqueue()  # The same, outside the kit, does ask.
     assert no_broker
     no_broker.clear()
-    our_broker.close()
+    driver.disconnect_from_broker()
 
 
 def test_following_runs_every_generation_that_is_due():

@@ -1,10 +1,9 @@
-from teei.jobs import db
-from teei.jobs.delivery.broker import broker as our_broker
 from teei.jobs.models import Run
 from tests.club.models import Note
 from tests.club.tasks import keyed
 from tests.faults import tasks
 from tests.faults.evidence import assert_one_run_for_each_slot, attempts, outcomes, ready
+from tests.support import driver
 from tests.support.engine import entry
 from tests.support.waiting import until
 
@@ -25,11 +24,11 @@ def test_queued_runs_survive_an_emptied_redis_and_a_crash_of_both_servers(cluste
         until(lambda: "will keep trying" in beat.output[logged[beat] :])
         for server in servers:
             server.start()
-        db.disconnect()
+        driver.disconnect()
         broker.connection_pool.disconnect()
 
         assert outcomes(handles) == ["succeeded"] * 30
-        until(Run.objects.filter(origin="schedule", slot__gt=db.now()).exists)
+        until(Run.objects.filter(origin="schedule", slot__gt=driver.now()).exists)
         for member, before in logged.items():
             assert len(member.output[before:].splitlines()) <= 30, member.output[before:]
 
@@ -55,7 +54,7 @@ def test_a_worker_with_a_run_in_hand_outlives_redis(cluster, broker, redis_serve
             until(lambda: worker.output.count("Connection to broker lost") >= crashes)  # noqa: B023
         redis_server.start()
         broker.connection_pool.disconnect()
-        our_broker.close()
+        driver.disconnect_from_broker()
         gate.open()
         assert outcomes([handle]) == ["succeeded"]
         assert attempts(handle) == [(1, "succeeded")]

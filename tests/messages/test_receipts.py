@@ -7,12 +7,11 @@ from contextlib import suppress
 import kombu
 import pytest
 
-from teei.jobs.compat.redis_unacked import Receipts
-from teei.jobs.delivery.messages import is_replaceable
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain
 from tests.faults import tasks
 from tests.faults.evidence import outcomes
+from tests.support import driver
 from tests.support.waiting import until
 
 
@@ -43,9 +42,9 @@ def test_a_task_that_ends_at_the_last_moment_strands_no_other(worker, broker, re
         keyed.enqueue(key)
     with kombu.Connection(redis_server.url) as connection:
         channel = connection.default_channel
-        Receipts.take_over(channel.qos, is_replaceable)
+        ours, kombus = driver.keep_receipts_as_a_worker_does(channel)
         messages = [channel.basic_get("celery") for _ in range(3)]
         messages[0].ack()
         with suppress(RuntimeError):
-            (channel.qos if guarded else super(Receipts, channel.qos)).restore_unacked()
+            (ours if guarded else kombus).restore_unacked()
         assert broker.llen("celery") == given_back

@@ -2,11 +2,11 @@
 
 from datetime import timedelta
 
-from teei.jobs import db
 from teei.jobs.models import Attempt, Run, Ticket
 from tests.club.tasks import keyed
 from tests.faults import new_code, tasks
 from tests.faults.evidence import PROMISED, attempts, effects, outcomes, ready
+from tests.support import driver
 from tests.support.waiting import until
 
 
@@ -20,7 +20,7 @@ def test_what_a_killed_worker_ran_and_had_prefetched_resumes_within_fifteen_seco
     gate.reached(by=2)
     until(lambda: doomed.output.count("] received") == 8)
 
-    killed_at = db.now()
+    killed_at = driver.now()
     doomed.kill()
     spare.thaw()
     gate.open()
@@ -48,7 +48,7 @@ def test_a_run_that_only_new_code_knows_waits_for_a_new_worker(cluster):
     handle = new_code.novelty.enqueue()
     until(lambda: "unregistered task" in old.output)
     long_enough = Ticket.objects.get().sent_at + timedelta(seconds=6)
-    until(lambda: db.now() > long_enough)
+    until(lambda: driver.now() > long_enough)
     assert (Run.objects.get().outcome, Ticket.objects.get().sends) == (None, 1)
 
     cluster.worker(wait=False, CELERY_IMPORTS=[new_code.__name__])

@@ -1,0 +1,1 @@
+"""The tests that look at messages: queues, headers, copies, receipts, and what Celery is told."""

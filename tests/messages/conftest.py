@@ -1,0 +1,1 @@
+from tests.faults.conftest import cluster, gate, new_gate  # noqa: F401

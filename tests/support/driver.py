@@ -1,0 +1,209 @@
+"""The real engine, driven one step at a time. Tests say what happens; only tests/support knows which code does it."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from unittest import mock
+from uuid import uuid4
+
+from celery import current_app
+from django.db import connection
+
+from teei.jobs import db
+from teei.jobs.compat.redis_unacked import Receipts
+from teei.jobs.delivery import losses, sending
+from teei.jobs.delivery.broker import BrokerDown as BrokerDown
+from teei.jobs.delivery.broker import broker
+from teei.jobs.delivery.messages import is_replaceable
+from teei.jobs.effects import fence, keys
+from teei.jobs.ledger import claim as claiming
+from teei.jobs.ledger import reap as reaping
+from teei.jobs.ledger.finish import AttemptResult, end
+from teei.jobs.ledger.open import Draft, open_keyed, open_runs
+from teei.jobs.models import Attempt, AttemptOutcome, Origin, Ticket
+from teei.jobs.owner import election
+from teei.jobs.owner.lease import Deposed as Deposed
+from teei.jobs.owner.lease import OwnerLease
+from teei.jobs.policies import registry
+from teei.jobs.policies.policy import Policy
+from teei.jobs.worker import inline
+from teei.jobs.worker.celery import hooks
+from teei.jobs.worker.celery.intake import Intake
+
+LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+# The database
+
+
+def now():
+    return db.now()
+
+
+def sql(statement, **params):
+    """Its rows, as dictionaries."""
+    return db.rows(statement, **params)
+
+
+def disconnect():
+    """This thread's next query opens a new connection."""
+    db.disconnect()
+
+
+# Runs
+
+
+def policy(task):
+    return registry.policy(task.name)
+
+
+def store(task, count, origin=Origin.ENQUEUE):
+    """Add waiting runs, with no arguments, and send nothing."""
+    open_runs([Draft(policy(task), origin) for _ in range(count)])
+
+
+def enqueue_by_name(name, arguments, key):
+    """As a release does that knows the job only by that name. Returns the id of the run that has the key."""
+    return open_keyed(Draft(Policy(name), Origin.ENQUEUE, arguments), key)
+
+
+def states():
+    """Each live run's state and obstacle, by its id."""
+    rows = sql("SELECT t.run_id, s.* FROM teei_jobs_ticket t, teei_jobs_state_v1(t, statement_timestamp()) s")
+    return {row["run_id"]: (row["state"], row["obstacle"]) for row in rows}
+
+
+def state(run_id):
+    """Delayed, blocked, ready, sent or running; None once it has ended."""
+    return states().get(run_id, [None])[0]
+
+
+def attempts(run_id):
+    """The number and the outcome of each attempt that has ended."""
+    return [(attempt.number, attempt.outcome) for attempt in Attempt.objects.filter(run_id=run_id)]
+
+
+def run_here(task, run_id):
+    """Run a stored run in the caller."""
+    return inline.run(task, run_id)
+
+
+# Messages
+
+
+def send_ready():
+    """What the owner does, until it would send no more. Returns how many messages that was."""
+    total = 0
+    while sent := sum(sending.offer(lane) for lane in set(Ticket.objects.values_list("lane", flat=True))):
+        total += sent
+    return total
+
+
+def replace_lost_messages(*, backstop=False):
+    """The owner's look for lost messages, with or without its rare resend of the oldest. Returns how many it sent."""
+    return losses.resend(now(), stuck_too=backstop)
+
+
+def connect_to_broker():
+    broker.check()
+
+
+def disconnect_from_broker():
+    broker.close()
+
+
+def keep_receipts_as_a_worker_does(channel):
+    """Returns the channel's list of fetched messages as it now behaves, and as Kombu alone would have it behave."""
+    Receipts.take_over(channel.qos, is_replaceable)
+    return channel.qos, super(Receipts, channel.qos)
+
+
+# Attempts
+
+
+class UnderWay:
+    """An attempt whose worker does only what it is told. Each ending returns whether the ledger accepted it."""
+
+    def __init__(self, claim, policy):
+        self._claim, self._policy = claim, policy
+        self.run_id, self.number = claim.run_id, claim.attempt
+
+    def transaction(self, *effect_keys):
+        """A fenced transaction, which raises `Fenced` or yields those of the keys that are new."""
+        return fence.transaction(self._claim, [keys.effect(key) for key in effect_keys])
+
+    def renew(self):
+        return claiming.renew(self._claim)
+
+    def let_lease_lapse(self):
+        Ticket.objects.filter(pk=self.run_id, fence=self._claim.fence).update(lease_until=LONG_AGO)
+
+    def succeed(self):
+        return self._end(AttemptOutcome.SUCCEEDED)
+
+    def fail(self):
+        return self._end(AttemptOutcome.FAILED)
+
+    def give_up(self):
+        return self._end(AttemptOutcome.FAILED, final=True)
+
+    def time_out(self):
+        return self._end(AttemptOutcome.TIMED_OUT)
+
+    def be_lost(self):
+        return self._end(AttemptOutcome.LOST)
+
+    def _end(self, how, **more):
+        return end(self._claim, AttemptResult(how, **more), self._policy)
+
+
+def start(run_id, task, **options):
+    """Claim a run as a worker would, and go no further. None if it is refused. `options` replace the task's own."""
+    terms = replace(policy(task), **options)
+    claim = claiming.claim(run_id, terms, worker="elsewhere", task_id=str(uuid4()))
+    return claim and UnderWay(claim, terms)
+
+
+def lose(run_id, reason=""):
+    """Take a run from whichever attempt has it, as the owner does when a lease runs out."""
+    assert end(claiming.Claim.of(Ticket.objects.get(pk=run_id)), AttemptResult(AttemptOutcome.LOST, reason))
+
+
+def reap(at=None, reachable_since=LONG_AGO):
+    """The owner's look, at that time, for leases that have run out."""
+    at = at or now()
+    with db.atomic():
+        reaping.reap(reaping.expired(at, reachable_since), at)
+
+
+@contextmanager
+def worker_process():
+    """Messages are handled as by a child of a prefork worker. Yields a function that returns its kept connection."""
+    intake = Intake(dedicated=True)
+    connection.close()
+    with mock.patch.object(hooks, "intake", intake):
+        try:
+            yield lambda: intake._session._raw
+        finally:
+            intake._session._forget()
+            disconnect()
+
+
+# The owner
+
+
+def owner_lease(name):
+    """A beat's hold on the schedule: `take()`, `renew()`, and a `transaction()` that may raise `Deposed`."""
+    return OwnerLease(uuid4(), name)
+
+
+def candidate():
+    """A beat that may stand for owner: `tick()` and `withdraw()`."""
+    return election.Candidate(current_app._get_current_object())
+
+
+def reachable_since(beat, database_time):
+    """When a candidate believes the database last came back, after one that never restarted has told it the time."""
+    clock = f"SELECT '{database_time}'::timestamptz AS now, '{LONG_AGO}'::timestamptz AS up_since"
+    with mock.patch.object(election, "CLOCK", clock):
+        return beat._look()[1]

@@ -1,0 +1,114 @@
+"""Negative controls: how to remove each guard, so that a test can show what the guard prevents.
+
+In its own process a test calls the `remove_guard` fixture. A real beat or worker that imports this module goes without
+the guards named in its `WITHOUT` setting.
+"""
+
+from contextlib import ExitStack, contextmanager, nullcontext
+from pkgutil import resolve_name
+from unittest import mock
+
+from celery import signals
+from django.conf import settings
+from django.db import connection
+
+
+def _execute(statement, params=None):
+    with connection.cursor() as cursor:
+        cursor.execute(statement, params)
+        return cursor.fetchone() if cursor.description else None
+
+
+def _edit(text, old, new):
+    assert old in text, f"{old!r} is no longer there to be removed"
+    return text.replace(old, new)
+
+
+def replaced(target, stand_in):
+    return lambda: mock.patch(f"teei.jobs.{target}", stand_in)
+
+
+def edited(target, old, new):
+    """A statement that Python holds."""
+    return lambda: replaced(target, _edit(resolve_name(f"teei.jobs.{target}"), old, new))()
+
+
+@contextmanager
+def edited_function(name, old, new):
+    """A database function, for every connection."""
+    (definition,) = _execute("SELECT pg_get_functiondef(%s::regproc)", [name])
+    _execute(_edit(definition, old, new))
+    yield
+    if not connection.in_atomic_block:
+        _execute(definition)
+
+
+@contextmanager
+def dropped_index(name):
+    """Outside a transaction, its table is emptied afterwards so that it can be built again."""
+    table, definition = _execute("SELECT tablename, indexdef FROM pg_indexes WHERE indexname = %s", [name])
+    _execute(f"DROP INDEX {name}")
+    yield
+    if not connection.in_atomic_block:
+        _execute(f"DELETE FROM {table}; {definition}")
+
+
+def until_rollback(statement):
+    assert connection.in_atomic_block, "Only a rollback brings this guard back."
+    return nullcontext(_execute(statement))
+
+
+@contextmanager
+def disconnected(signal, target):
+    receiver = resolve_name(f"teei.jobs.{target}")
+    assert signal.disconnect(receiver)
+    yield
+    signal.connect(receiver)
+
+
+REMOVALS = {
+    # The ledger
+    "fence": replaced("effects.fence.HELD", "WITH held AS (SELECT)"),
+    "one claim at a time": edited("ledger.claim.CLAIM_FREELY", "t.claimed_at IS NULL", "true"),
+    "seats": lambda: replaced("ledger.claim.CLAIM_IN_LANE", resolve_name("teei.jobs.ledger.claim.CLAIM_FREELY"))(),
+    "one run in a seat": lambda: dropped_index("teei_one_per_seat"),
+    "one run for a slot": lambda: dropped_index("teei_one_per_slot"),
+    "no overlap": lambda: dropped_index("teei_no_overlap"),
+    "unique keys": lambda: until_rollback("ALTER TABLE teei_jobs_key DROP CONSTRAINT teei_jobs_key_pkey"),
+    "deadline at commit": lambda: until_rollback("SET CONSTRAINTS teei_jobs_deadline IMMEDIATE"),
+    # Sweeps
+    "held rows": lambda: edited(
+        "effects.row_claims.CLEAR", resolve_name("teei.jobs.effects.row_claims.LAPSED"), "true"
+    )(),
+    "remembering rows": replaced("effects.sweeps.sweeper.stepped_rows", lambda *_, **__: set()),
+    # The owner
+    "owner's fence": replaced("owner.lease.GUARD", "SELECT 1"),
+    "evicting": replaced("db.end_transactions", lambda tag: None),
+    "queue length": replaced("delivery.broker.Broker.depth", lambda *_: 0),
+    # A worker
+    "heartbeat": replaced("worker.heartbeat.Heartbeat.keeping", lambda *_: nullcontext()),
+    "timer": replaced("worker.process.killed_after", lambda _: nullcontext()),
+    "postponing": replaced("worker.process.undisturbed", nullcontext),
+    "cleaning": replaced("worker.session.Session.clean", lambda _, **__: None),
+    "freeing tracebacks": lambda: disconnected(signals.task_postrun, "worker.celery.hooks.free_ignored"),
+    "reconnecting": replaced("compat.reconnecting.protect", lambda _: None),
+    "sparing receipts": replaced("compat.redis_unacked.Receipts.take_over", lambda *_: None),
+    "giving back": replaced("compat.redis_unacked.Receipts._write", lambda *_: None),
+    "dropping timers": replaced("compat.timers.drop_cancelled", lambda _: None),
+    "hiding arguments": replaced("compat.sentry._without_arguments", lambda event, hint: event),
+}
+
+
+@contextmanager
+def without(*guards):
+    stack = ExitStack()
+    try:
+        for guard in guards:
+            stack.enter_context(REMOVALS[guard]())
+        yield
+    finally:
+        stack.close()
+
+
+_for_good = ExitStack()
+_for_good.enter_context(without(*getattr(settings, "WITHOUT", ())))
