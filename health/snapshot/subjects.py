@@ -14,11 +14,10 @@ from celery import current_app
 from teei.health.facts import Dropped, Marks, Retry, Subject, Work
 from teei.health.snapshot import pinned, queries
 from teei.jobs import db
-from teei.jobs.ledger.open import queue_of
 from teei.jobs.models import Cursor, Pause, RunSummary
-from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
+from teei.jobs.policies.routing import expected_queue
 from teei.jobs.schedule import cursors, rows, slots
 
 Row = dict[str, Any]
@@ -162,7 +161,7 @@ class Subjects:
         if question not in self._queues:
             self._queues[question] = queue or ""
             with suppress(Exception):  # The project's own router. The owner reports the row as broken.
-                self._queues[question] = queue_of(policy, arguments or NO_ARGUMENTS, {"queue": queue})
+                self._queues[question] = expected_queue(policy, {"queue": queue})
         return self._queues[question]
 
     def _by_key(self, found: list[Row]) -> dict[str, list[Row]]:

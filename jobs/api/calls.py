@@ -44,7 +44,7 @@ def call(task: Task, /, *args: Any, **kwargs: Any) -> Any:
     if request.chain or request.chord or request.callbacks:
         refuse_canvas(task.name)
     headers = {name: value for name, value in (request.headers or {}).items() if name not in HEADERS}
-    by_name = Call(task, ("message", request.id), _options={"headers": headers}, _through_base=False)
+    by_name: Call[...] = Call(task, ("message", request.id), _options={"headers": headers}, _through_base=False)
     return str(by_name.enqueue(*args, **kwargs).id)
 
 

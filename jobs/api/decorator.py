@@ -126,7 +126,7 @@ def _register(declaration: Declaration, name: str | None) -> Any:
         setattr(body, attribute, getattr(declaration.function, attribute))
     options = {
         "ignore_result": True,
-        "typing": False,
+        "typing": False,  # `enqueue` checks the arguments, against the job's own function.
         **declaration.celery_options,
         **REQUIRED,
         "base": OnTheProjectsBase,

@@ -68,12 +68,13 @@ class Call(Generic[P]):
         draft.slot, draft.delay = _when(self.run_after)
         if self.key is not None:
             draft.digest, draft.key = keys.enqueued(self.key), storable(keys.text(self.key), 300)
+            keys.follow_rename(draft.policy)
 
         # Enqueuing is an effect like any other, so an attempt that has lost its run cannot do it.
         parent = current.get()
         with parent.transaction() if parent and not parent.in_transaction else nullcontext():
             # The hooks must not hear of a run that will not be, so the key is looked up before it is taken.
-            holder = _holder(draft)
+            holder = _holder(draft) if context.leaves_a_trace(draft.policy) else None
             declined = not (holder or eager or self._pass_hooks(draft, args, kwargs))
             draft.taken |= declined
             with witness.present.writing("enqueue", [draft.digest] if draft.digest else []):
@@ -106,10 +107,7 @@ class Call(Generic[P]):
 
 def _holder(draft: Draft) -> UUID | None:
     """The run that has the draft's key."""
-    if not draft.digest:
-        return None
-    keys.follow_rename(draft.policy)
-    return keys.known(draft.policy.name, [draft.digest]).get(draft.digest)
+    return keys.known(draft.policy.name, [draft.digest]).get(draft.digest) if draft.digest else None
 
 
 def draft_of(task: Task, origin: Origin, args: Any, kwargs: dict[str, Any], *, taken: bool = False) -> Draft:

@@ -14,6 +14,8 @@ from celery.worker import state
 from teei.jobs.compat.tasks import CELERY
 from teei.jobs.compat.versions import Need
 
+_received: set[int] = set()
+
 
 def surround(receive: Callable[..., Any]) -> None:
     """Have each message go to `receive(task, tracer, task_id, args, kwargs, request)`, in every pool.
@@ -33,10 +35,13 @@ def surround(receive: Callable[..., Any]) -> None:
 
 def _once(receive: Any, task: Task, tracer: Any, task_id: str, args: Any, kwargs: Any, request: Any = None) -> Any:
     """A library that wraps what it reads from `__trace__`, and assigns that, brings a message here twice."""
-    if request is None or request.get("_teei_received"):
+    if request is None or id(request) in _received:
         return tracer(task_id, args, kwargs, request)
-    request["_teei_received"] = True
-    return receive(task, tracer, task_id, args, kwargs, request)
+    _received.add(id(request))
+    try:
+        return receive(task, tracer, task_id, args, kwargs, request)
+    finally:
+        _received.discard(id(request))
 
 
 def ignored() -> Any:
@@ -72,7 +77,7 @@ def time_limit(task: Task, request: dict[str, Any]) -> float | None:
 
 
 def is_in_hand(fetched: "ref[Any]", *, same_connection: bool) -> bool:
-    """Whether a worker will still start a request, or is running it. What it has not started goes with its connection."""
+    """Whether a worker is running a request, or will. What it has not started goes with its connection."""
     request = fetched()
     if request is None:
         return False

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from celery import Celery, states
+from celery import Celery, signals, states
 from celery.result import AsyncResult, EagerResult
 from kombu.transport.virtual.exchange import TopicExchange
 from kombu.utils.json import dumps
@@ -17,6 +17,7 @@ from teei.jobs.compat.publishing import Recorder
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.delivery.messages import Message
 from teei.jobs.policies import registry
+from teei.jobs.policies.policy import Policy
 from teei.jobs.policies.routing import chosen_queue
 
 #: Each sender, or each send, has its own.
@@ -24,6 +25,8 @@ HEADERS_OF_A_SEND = ("origin", "expires", "retries")
 OPTIONS_OF_A_SEND = ("retry", "retry_policy", "timeout", "confirm_timeout", "reply_to", "expiration")
 #: The ledger decides when a job's run starts and how long it may take.
 NOT_FOR_A_JOB = ("eta", "timelimit", "argsrepr", "kwargsrepr")
+#: See worker/celery/hooks.py.
+OUR_RECEIVERS = 1
 
 
 class Declined(Exception):
@@ -42,6 +45,12 @@ class Context:
     #: What a sender of release 1 can pass on.
     options: dict[str, Any]
     expires: datetime | None
+
+
+def leaves_a_trace(policy: Policy) -> bool:
+    """Whether the project could notice that the hooks were run for a run that was then not stored."""
+    receivers = (*signals.before_task_publish.receivers, *signals.after_task_publish.receivers)
+    return policy.may_lock_when_sent or len(receivers) > OUR_RECEIVERS
 
 
 def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *, base: bool = True) -> Context:
@@ -88,7 +97,7 @@ def _added(app: Celery, message: Message, bare: Any, made: dict[str, Any]) -> Co
         added["declare"] = declare
     if [list(body[0]), *body[1:]] != [list(bare.body[0]), *bare.body[1:]]:
         added["body"] = body
-    options = {name: added[name] for name in ("exchange", "routing_key", "priority") if name in added}
+    options: dict[str, Any] = {name: added[name] for name in ("exchange", "routing_key", "priority") if name in added}
     if headers:
         added["headers"] = headers
     if custom := {name: value for name, value in headers.items() if name not in bare.headers}:

@@ -58,7 +58,7 @@ class Hooks:
 
 
 class HooksApart(Hooks):
-    """Runs them in another thread, so that a job whose hook hangs, as on a dead result backend, holds up only itself."""
+    """Runs them in another thread, so that a hook that hangs, as on a dead result backend, holds up only its job."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(MOST_STUCK, "teei-hooks", this_app().set_current)

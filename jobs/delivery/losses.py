@@ -49,7 +49,10 @@ WITH at_large AS (
 ), judged AS (
     SELECT run_id, sent_at, sends, CASE
         WHEN sent_at <= %(emptied_at)s OR sent_at < (%(orphans)s::jsonb ->> run_id::text)::timestamptz THEN 'lost'
-        WHEN place <= total - %(depth)s THEN 'suspect'
+        -- An exchange may deliver to a queue whose name we could only guess.
+        WHEN place <= total - %(depth)s AND (%(has_workers)s OR (
+            SELECT coalesce(context, options::text, '') NOT LIKE '%%"exchange"%%' FROM teei_jobs_run WHERE id = run_id
+        )) THEN 'suspect'
         WHEN sent_at < to_timestamp(%(passed)s) AND (
             SELECT coalesce(context, options::text, '') NOT LIKE '%%"priority"%%' FROM teei_jobs_run WHERE id = run_id
         ) THEN 'suspect'
@@ -121,7 +124,9 @@ class Losses:
         its = [worker for worker in workers if queue in worker.queues or not queue]
         live = [worker for worker in its if worker.last_seen > silent_since]
         known = {name for worker in live for name in set(worker.tasks) - set(worker.refused)}
-        if not (accepted := [name for name in known if registry.policy(name).watch]) or now < self._trust_reports_at:
+        # With no worker, a job still needs a message to scale up on. A plain task's may have gone to a stranger.
+        accepted = [name for name in (known if live else registry.jobs()) if registry.policy(name).watch]
+        if not accepted or now < self._trust_reports_at:
             return 0
         orphans = {run: str(worker.last_seen) for worker in its if worker not in live for run in worker.holds or ()}
         missing = db.rows(
@@ -134,13 +139,15 @@ class Losses:
             emptied_at=self._emptied_at,
             depth=broker.depth(queue) if queue else math.inf,
             passed=admission.passed(worker.demand for worker in live if worker.demand).get(queue, 0),
-            backstop=backstop,
+            backstop=backstop and bool(live),
+            has_workers=bool(live),
         )
-        all_reported_at = min(worker.last_seen for worker in live) - REPORT_TAKES
+        all_reported_at = min((worker.last_seen - REPORT_TAKES for worker in live), default=now)
         lost = [row for row in missing if row["evidence"] == "hidden"][:10]
         for row in missing:
             if row["evidence"] == "suspect":
-                since = self._suspects[key] = suspects.get(key := (row["run_id"], row["sent_at"]), now)
+                key = row["run_id"], row["sent_at"]
+                since = self._suspects[key] = suspects.get(key, now)
                 if since < all_reported_at and since < now and row["is_old"]:
                     lost.append(row)
             elif row["evidence"] == "lost":

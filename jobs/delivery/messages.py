@@ -22,12 +22,13 @@ UNWATCHED_HEADER = "teei_unwatched"
 BEAT_HEADER = "celery_beat_task"
 NAME_HEADER = "periodic_task_name"
 
-HEADERS = (RUN_HEADER, SENT_HEADER, UNWATCHED_HEADER, BEAT_HEADER, NAME_HEADER)
+#: They belong to one message, and must not be passed on to another.
+HEADERS = (RUN_HEADER, SENT_HEADER, UNWATCHED_HEADER, BEAT_HEADER)
 
 
 def is_replaceable(headers: Mapping[str, Any]) -> bool:
     """Whether another is sent if this message is lost. A plain task must not depend on an owner."""
-    return RUN_HEADER in headers and BEAT_HEADER not in headers
+    return RUN_HEADER in headers and not headers.get(BEAT_HEADER)
 
 
 @dataclass

@@ -25,8 +25,8 @@ from teei.jobs.ledger.claim import Claim, claim_for_message, claim_inline
 from teei.jobs.ledger.finish import AttemptResult, end_attempt
 from teei.jobs.ledger.reap import timed_out
 from teei.jobs.models import AttemptOutcome
+from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
-from teei.jobs.policies.registry import HEAD_START
 from teei.jobs.text import storable
 from teei.jobs.worker import process, results
 from teei.jobs.worker.heartbeat import heartbeat
@@ -86,7 +86,7 @@ class Attempt:
         self.claim, self.policy, self.claimant = claim, policy, claimant
         #: Known once the task's code has returned or raised.
         self.result: AttemptResult | None = None
-        #: Whether its end is in the ledger, as it happened.
+        #: Whether its end is in the ledger as it happened, or is not to be stored.
         self.is_stored = False
         self.was_called = False
         self._began = time.monotonic()
@@ -157,7 +157,7 @@ class Attempt:
         """By a BaseException: from the job itself, from Celery's time limit, or because it was told to stop."""
         if self.claimant.is_inline:
             return AttemptResult(AttemptOutcome.LOST, "Its caller was interrupted.")
-        if self.policy.plain and self.elapsed > (self.policy.time_limit or math.inf) - HEAD_START - 1:
+        if self.policy.plain and self.elapsed > (self.policy.time_limit or math.inf) - registry.HEAD_START - 1:
             return AttemptResult(AttemptOutcome.TIMED_OUT, "Cut off at its time limit.")
         if tasks.was_told_to_stop() and (not self.policy.plain or self.claim.lost_attempts > 1):
             return AttemptResult(AttemptOutcome.INTERRUPTED, "Its worker was told to stop.")
@@ -203,6 +203,7 @@ def _surround(attempt: Attempt, stack: ExitStack) -> None:
 def _finish(attempt: Attempt) -> None:
     claim, session = attempt.claim, attempt.claimant.session
     if attempt.is_stored or (claim.inline and _is_doomed()):
+        attempt.is_stored = True
         return
     result = attempt.result = attempt.result or attempt.cut_short()
     for tries, pause in enumerate(STORE_AFTER):
@@ -233,7 +234,7 @@ def _store(claim: Claim, result: AttemptResult, policy: Policy, *, maybe_stored:
 
 
 def _is_doomed() -> bool:
-    """If the job broke its caller's transaction, the run is rolled back with it, and the job's error is the one to see."""
+    """If the job broke its caller's transaction, the run goes with it, and the job's error is the one to see."""
     connection = db.connection()
     raw = connection.connection
     return connection.needs_rollback or bool(raw and raw.info.transaction_status == TransactionStatus.INERROR)

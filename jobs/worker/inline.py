@@ -17,7 +17,7 @@ def run_inline(run_id: UUID, policy: Policy, work: Callable[[Attempt], Any], *, 
     policy, claimant = replace(policy, attempts=1), Claimant(process.name(), may_kill=may_kill)
     values: list[Any] = []
     while attempt := make_attempt(run_id, policy, claimant, lambda attempt: values.append(work(attempt))):
-        if attempt.result and not attempt.is_stored and not attempt.claim.borrowed:
+        if not attempt.is_stored:
             raise AttemptLost(f"Run {run_id} was cancelled, taken over, or out of time.")
         if not attempt.result or attempt.result.how != AttemptOutcome.CONTINUED:
             return values[-1]

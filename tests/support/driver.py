@@ -2,31 +2,31 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from unittest import mock
 from uuid import uuid4
 
 from celery import current_app
 from django.db import connection
 
-from teei.jobs import db
+from teei.jobs import db, retention
+from teei.jobs.api import here
 from teei.jobs.compat.redis_unacked import Receipts
-from teei.jobs.delivery import losses, sending
+from teei.jobs.delivery import admission, losses, sending
 from teei.jobs.delivery.broker import BrokerDown as BrokerDown
 from teei.jobs.delivery.broker import broker
 from teei.jobs.delivery.messages import is_replaceable
 from teei.jobs.effects import fence, keys
 from teei.jobs.ledger import claim as claiming
 from teei.jobs.ledger import reap as reaping
-from teei.jobs.ledger.finish import AttemptResult, end
-from teei.jobs.ledger.open import Draft, open_keyed, open_runs
-from teei.jobs.models import Attempt, AttemptOutcome, Origin, Ticket
+from teei.jobs.ledger.finish import AttemptResult, end_attempt
+from teei.jobs.ledger.open import Draft, open_runs
+from teei.jobs.models import Attempt, AttemptOutcome, Node, Origin, Ticket
 from teei.jobs.owner import election
 from teei.jobs.owner.lease import Deposed as Deposed
 from teei.jobs.owner.lease import OwnerLease
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
-from teei.jobs.worker import inline
 from teei.jobs.worker.celery import hooks
 from teei.jobs.worker.celery.intake import Intake
 
@@ -64,7 +64,9 @@ def store(task, count, origin=Origin.ENQUEUE):
 
 def enqueue_by_name(name, arguments, key):
     """As a release does that knows the job only by that name. Returns the id of the run that has the key."""
-    return open_keyed(Draft(Policy(name), Origin.ENQUEUE, arguments), key)
+    digest = keys.enqueued(key)
+    open_runs([Draft(Policy(name), Origin.ENQUEUE, arguments, digest=digest, key=keys.text(key))])
+    return keys.known(name, [digest])[digest]
 
 
 def states():
@@ -85,7 +87,7 @@ def attempts(run_id):
 
 def run_here(task, run_id):
     """Run a stored run in the caller."""
-    return inline.run(task, run_id)
+    return here.run(task, run_id)
 
 
 # Messages
@@ -94,22 +96,47 @@ def run_here(task, run_id):
 def send_ready():
     """What the owner does, until it would send no more. Returns how many messages that was."""
     total = 0
-    while sent := sum(sending.offer(lane) for lane in set(Ticket.objects.values_list("lane", flat=True))):
+    admission.fleet.forget()
+    admission.wake_parked()
+    while sent := sending.send_ready():
         total += sent
     return total
 
 
-def replace_lost_messages(*, backstop=False):
-    """The owner's look for lost messages, with or without its rare resend of the oldest. Returns how many it sent."""
-    return losses.resend(now(), stuck_too=backstop)
+def try_unsendable_again():
+    """As the owner does, once their backoff is over."""
+    losses.try_unsendable_again(now() + timedelta(minutes=1))
+    return send_ready()
+
+
+def watch_for_losses():
+    """An owner's memory of what it suspects, which has had a first look at the broker."""
+    watching = losses.Losses()
+    watching.look(now() - timedelta(seconds=2))
+    return watching
+
+
+def replace_lost_messages(*, backstop=False, watching=None):
+    """The owner's two looks for lost messages, with or without its rare resend. Returns how many runs lost theirs."""
+    watching = watching or losses.Losses()
+    never = now() + timedelta(days=1)
+    watching._backstop_at = never
+    lost = watching.look(now())
+    watching._backstop_at = LONG_AGO if backstop else never
+    with mock.patch.object(losses, "REPORT_TAKES", timedelta(0)):
+        Node.objects.filter(name="simulated").update(last_seen=now())
+        lost += watching.look(now())
+    send_ready()
+    return lost
 
 
 def connect_to_broker():
-    broker.check()
+    broker.require()
 
 
 def disconnect_from_broker():
     broker.close()
+    admission.fleet.forget()
 
 
 def keep_receipts_as_a_worker_does(channel):
@@ -154,19 +181,19 @@ class UnderWay:
         return self._end(AttemptOutcome.LOST)
 
     def _end(self, how, **more):
-        return end(self._claim, AttemptResult(how, **more), self._policy)
+        return end_attempt(self._claim, AttemptResult(how, **more), self._policy)
 
 
 def start(run_id, task, **options):
     """Claim a run as a worker would, and go no further. None if it is refused. `options` replace the task's own."""
     terms = replace(policy(task), **options)
-    claim = claiming.claim(run_id, terms, worker="elsewhere", task_id=str(uuid4()))
+    claim = claiming.claim_for_message(run_id, terms, worker="elsewhere", task_id=str(uuid4()))
     return claim and UnderWay(claim, terms)
 
 
 def lose(run_id, reason=""):
     """Take a run from whichever attempt has it, as the owner does when a lease runs out."""
-    assert end(claiming.Claim.of(Ticket.objects.get(pk=run_id)), AttemptResult(AttemptOutcome.LOST, reason))
+    assert end_attempt(claiming.Claim.of(Ticket.objects.get(pk=run_id)), AttemptResult(AttemptOutcome.LOST, reason))
 
 
 def reap(at=None, reachable_since=LONG_AGO):
@@ -179,13 +206,14 @@ def reap(at=None, reachable_since=LONG_AGO):
 @contextmanager
 def worker_process():
     """Messages are handled as by a child of a prefork worker. Yields a function that returns its kept connection."""
-    intake = Intake(dedicated=True)
+    intake = Intake()
+    intake.dedicated = True
     connection.close()
     with mock.patch.object(hooks, "intake", intake):
         try:
             yield lambda: intake._session._raw
         finally:
-            intake._session._forget()
+            intake._session.close()
             disconnect()
 
 
@@ -199,7 +227,7 @@ def owner_lease(name):
 
 def candidate():
     """A beat that may stand for owner: `tick()` and `withdraw()`."""
-    return election.Candidate(current_app._get_current_object())
+    return election.Candidate(current_app._get_current_object(), "simulated", retention.enqueue_if_due)
 
 
 def reachable_since(beat, database_time):

@@ -11,13 +11,13 @@ from django.db.models import F
 from django.test import override_settings
 from kombu.utils.json import loads
 
-from teei.jobs import db
+from teei.jobs import db, retention
+from teei.jobs.delivery.admission import fleet
 from teei.jobs.ledger.nodes import Presence
 from teei.jobs.models import Attempt, Lease, Node, Run, Ticket
 from teei.jobs.owner.loop import Owner
 from teei.jobs.policies import registry
 from teei.jobs.schedule import entries, pins, rows
-from teei.jobs.worker.celery import hooks
 from tests.support import driver
 from tests.support.driver import LONG_AGO
 
@@ -52,7 +52,7 @@ class SimulatedBeat:
         self.lease = driver.owner_lease("simulated")
         assert self.lease.take()
         self.table.introduce()
-        self.owner = Owner(self.lease, self.table)
+        self.owner = Owner(self.lease, self.table, prune=retention.enqueue_if_due)
 
     def row(self, name):
         return periodic_tasks().get(name=name)
@@ -124,9 +124,15 @@ class SimulatedWorker:
         self.age_messages(after)
         return driver.replace_lost_messages(**options)
 
-    def register(self):
-        """Be listed as a live worker that knows every task."""
-        Presence(Node.Kind.WORKER, "simulated", tasks=list(current_app.tasks)).report(queues=["celery"])
+    def register(self, queues=("celery",), prefetch=200, holds=(), **demand):
+        """Be listed as a live worker that knows every task, has fetched the messages `holds`, and takes many more."""
+        Node.objects.filter(name="simulated", kind=Node.Kind.WORKER).delete()
+        Presence(Node.Kind.WORKER, "simulated", tasks=list(current_app.tasks)).report(
+            queues=list(queues),
+            holds=[message["headers"]["teei_run"] for message in holds],
+            demand={"prefetch": prefetch, "pace": {}, "reached": {}, **demand},
+        )
+        fleet.forget()
 
     def reconnect(self):
         driver.disconnect_from_broker()
@@ -142,10 +148,10 @@ class SimulatedWorker:
         """Returns the state in which Celery, and so Flower, sees the message end."""
         headers = message["headers"]
         task = current_app.tasks[headers["task"]]
-        hooks._hook(task)
         args, kwargs, embed = loads(b64decode(message["body"]))
         request = {**headers, **embed, "hostname": "simulated", "delivery_info": message["properties"]["delivery_info"]}
-        traced = build_tracer(task.name, task, app=task.app)(headers["id"], args, kwargs, request)
+        task.__trace__ = build_tracer(task.name, task, app=task.app)
+        traced = task.__trace__(headers["id"], args, kwargs, request)
         return traced.info.state if traced.info else "SUCCESS"
 
     def drain(self, queue="celery"):

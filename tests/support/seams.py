@@ -4,9 +4,9 @@ from pkgutil import resolve_name
 
 SEAMS = {
     "most slots waiting": "owner.firing.MOST_WAITING",
-    "finding edited rows": "schedule.cursors.edited",
+    "finding edited rows": "owner.following.edited",
     "loading tasks": "policies.registry.load",
-    "head start of a time limit": "worker.celery.intake.HEAD_START",
+    "head start of a time limit": "policies.registry.HEAD_START",
     "warning about a privilege": "ledger.reap._privilege",
     "budget left": "worker.attempt.Attempt.remaining",
     "should yield": "worker.attempt.Attempt.should_yield",

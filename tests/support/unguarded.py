@@ -8,9 +8,15 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pkgutil import resolve_name
 from unittest import mock
 
-from celery import signals
+from billiard.einfo import ExceptionInfo
+from celery.app import trace
+from celery.exceptions import Ignore
 from django.conf import settings
 from django.db import connection
+
+from teei.jobs import db
+
+FENCE = "teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)"
 
 
 def _execute(statement, params=None):
@@ -58,28 +64,38 @@ def until_rollback(statement):
     return nullcontext(_execute(statement))
 
 
-@contextmanager
-def disconnected(signal, target):
-    receiver = resolve_name(f"teei.jobs.{target}")
-    assert signal.disconnect(receiver)
-    yield
-    signal.connect(receiver)
+def _ignored_in_a_cycle():
+    try:
+        raise Ignore
+    except Ignore as ignore:
+        told = ExceptionInfo(internal=True)  # Its frame holds it, and it holds the exception, which holds the frame.
+        return trace.trace_ok_t(told, trace.TraceInfo("IGNORED", ignore), None, None)
+
+
+class _Unfenced:
+    """Stands in for the database, to the fenced statements of this process alone."""
+
+    def __getattr__(self, name):
+        return getattr(db, name)
+
+    def rows(self, statement, /, **params):
+        return db.rows(_edit(statement, FENCE, "true"), **params)
 
 
 REMOVALS = {
     # The ledger
-    "fence": replaced("effects.fence.HELD", "WITH held AS (SELECT)"),
-    "one claim at a time": edited("ledger.claim.CLAIM_FREELY", "t.claimed_at IS NULL", "true"),
-    "seats": lambda: replaced("ledger.claim.CLAIM_IN_LANE", resolve_name("teei.jobs.ledger.claim.CLAIM_FREELY"))(),
+    "fence": replaced("effects.fence.db", _Unfenced()),
+    "one claim at a time": lambda: edited_function(
+        "teei_jobs_claim_v1", "t.claimed_at IS NULL AND (\n        inline OR", "(true OR"
+    ),
+    "seats": replaced("ledger.claim.conf", mock.Mock(seats=lambda lane: 1000)),
     "one run in a seat": lambda: dropped_index("teei_one_per_seat"),
     "one run for a slot": lambda: dropped_index("teei_one_per_slot"),
     "no overlap": lambda: dropped_index("teei_no_overlap"),
     "unique keys": lambda: until_rollback("ALTER TABLE teei_jobs_key DROP CONSTRAINT teei_jobs_key_pkey"),
     "deadline at commit": lambda: until_rollback("SET CONSTRAINTS teei_jobs_deadline IMMEDIATE"),
     # Sweeps
-    "held rows": lambda: edited(
-        "effects.row_claims.CLEAR", resolve_name("teei.jobs.effects.row_claims.LAPSED"), "true"
-    )(),
+    "held rows": edited("effects.row_claims.CLEAR", "t.fence = c.fence", "false"),
     "remembering rows": replaced("effects.sweeps.sweeper.stepped_rows", lambda *_, **__: set()),
     # The owner
     "owner's fence": replaced("owner.lease.GUARD", "SELECT 1"),
@@ -89,8 +105,8 @@ REMOVALS = {
     "heartbeat": replaced("worker.heartbeat.Heartbeat.keeping", lambda *_: nullcontext()),
     "timer": replaced("worker.process.killed_after", lambda _: nullcontext()),
     "postponing": replaced("worker.process.undisturbed", nullcontext),
-    "cleaning": replaced("worker.session.Session.clean", lambda _, **__: None),
-    "freeing tracebacks": lambda: disconnected(signals.task_postrun, "worker.celery.hooks.free_ignored"),
+    "cleaning": replaced("worker.session.RESET", ""),
+    "freeing tracebacks": replaced("compat.tracing.ignored", _ignored_in_a_cycle),
     "reconnecting": replaced("compat.reconnecting.protect", lambda _: None),
     "sparing receipts": replaced("compat.redis_unacked.Receipts.take_over", lambda *_: None),
     "giving back": replaced("compat.redis_unacked.Receipts._write", lambda *_: None),

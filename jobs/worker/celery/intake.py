@@ -1,4 +1,4 @@
-"""A message arrives. If it is a run's, Celery handles it inside an attempt, or not at all. Jobs and plain tasks alike."""
+"""A message arrives. If it is a run's, Celery handles it inside an attempt, or not at all."""
 
 import logging
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from kombu.utils.json import dumps, loads
 
 from teei.jobs import db
 from teei.jobs.compat import tracing
-from teei.jobs.delivery.messages import BEAT_HEADER, HEADERS, RUN_HEADER, SENT_HEADER
+from teei.jobs.delivery.messages import BEAT_HEADER, HEADERS, NAME_HEADER, RUN_HEADER
 from teei.jobs.ledger.finish import AttemptResult, await_retry
 from teei.jobs.models import AttemptOutcome, Run
 from teei.jobs.policies import registry
@@ -27,7 +27,7 @@ logger = logging.getLogger("jobs")
 
 class Intake:
     def __init__(self) -> None:
-        #: Whether a process runs one task at a time, and so may be killed for it and may keep a connection for the next.
+        #: Whether a process runs one task at a time, and so may be killed for it, and keep a connection for the next.
         self.dedicated = False
         self._session = KeptSession()
         self._refused: set[str] = set()
@@ -42,9 +42,9 @@ class Intake:
             return trace(task_id, args, kwargs, request)
         policy = _policy(task, request)
         # A job's message has no arguments. Code in which it is still a plain task leaves it to newer workers.
-        if self._refuses(policy) or (policy.plain and BEAT_HEADER not in request):
+        if self._refuses(policy) or (policy.plain and not request.get(BEAT_HEADER)):
             return tracing.ignored()
-        tracing.reveal_headers(request, HEADERS)
+        tracing.reveal_headers(request, (*HEADERS, NAME_HEADER))
         traced = None
 
         def perform(attempt: Attempt) -> None:
@@ -82,7 +82,7 @@ def publishing(headers: dict[str, Any], body: Any) -> None:
     if not attempt or headers[RUN_HEADER] != str(attempt.claim.run_id):
         return
     if headers["retries"] <= attempt.claimant.retries:  # It merely passes its headers on to another task.
-        for name in (RUN_HEADER, SENT_HEADER, BEAT_HEADER):
+        for name in HEADERS:
             headers.pop(name, None)
     # It is `self.retry()`, whose message may arrive at once. Inside a transaction, this would be rolled back.
     elif not db.connection().in_atomic_block:

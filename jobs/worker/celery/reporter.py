@@ -57,7 +57,7 @@ class Reporter(threading.Thread):
         """Workers now drop every message with this id, so the run would wait for ever."""
 
         def cancel() -> None:
-            if Ticket.objects.filter(pk=run_id, message_id=None if task_id == run_id else task_id).exists():
+            if Ticket.objects.filter(pk=UUID(run_id), message_id=None if task_id == run_id else task_id).exists():
                 finish_waiting(UUID(run_id), RunOutcome.CANCELLED, "Its message was revoked.")
 
         self._chores.put(cancel)
