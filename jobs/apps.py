@@ -11,5 +11,5 @@ class JobsConfig(AppConfig):
 
     def ready(self) -> None:
         # Each registers something as it is imported: checks, Celery signal receivers, built-in jobs.
-        for module in ("checks", "worker.hooks", "outbox", "retention"):
+        for module in ("checks", "version_checks", "worker.hooks", "outbox", "retention"):
             import_module(f"teei.jobs.{module}")

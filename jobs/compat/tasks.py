@@ -20,6 +20,8 @@ BILLIARD = Range("billiard", "4.2", "5")
 #: Task options by which a message is acknowledged however its task ends. Celery 5.7 split the last into the others.
 ALWAYS_ACKNOWLEDGE = {"acks_on_failure": True, "acks_on_timeout": True, "acks_on_failure_or_timeout": True}
 
+READS_MONTH_NAMES = not Range("celery", "5.5").too_old
+
 
 def this_app() -> Celery:
     """The app itself, which unlike `current_app` can be handed to another thread."""

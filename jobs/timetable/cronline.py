@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from celery.schedules import crontab, crontab_parser
 
-from teei.jobs.compat.tasks import as_written
+from teei.jobs.compat.tasks import READS_MONTH_NAMES, as_written
 
 from .base import BadSchedule
 
@@ -68,6 +68,8 @@ class Field:
         first = self.number(parts["first"])
         last = self.number(parts["last"]) if parts["last"] else top if parts["step"] else first
         portable = PORTABLE.fullmatch(term) and first <= last <= self.high and step <= self.high
+        if self is MONTH and not READS_MONTH_NAMES and re.search("[a-z]", term):
+            portable = False
         if first > self.high:
             first, last = self.low, last % top
         numbers = self.expand(f"{first}-{last}/{step}", max(last, self.high))

@@ -36,6 +36,7 @@ def test_a_stopping_worker_gives_back_what_it_had_fetched(cluster, worker, broke
     assert without or outcomes(handles) == ["succeeded"] * 2
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(("guarded", "given_back"), [(True, 2), (False, 1)])
 def test_a_task_that_ends_at_the_last_moment_strands_no_other(worker, broker, redis_server, guarded, given_back):
     """Under gevent, a task can end after Kombu has tidied its list of messages, and before it walks the list."""

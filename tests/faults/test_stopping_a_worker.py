@@ -23,6 +23,7 @@ def test_a_warm_stop_lets_the_run_finish(cluster, gate):
     assert (attempts(handle), effects(handle)) == ([(1, "succeeded")], [1])
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("send", "how"), [(os.kill, signal.SIGQUIT), (os.killpg, signal.SIGTERM)], ids=["cold", "group"]
 )

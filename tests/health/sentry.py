@@ -4,10 +4,13 @@ import gzip
 import json
 from contextlib import contextmanager
 
-import sentry_sdk
+import pytest
 from django.conf import settings
-from sentry_sdk.envelope import Envelope
-from sentry_sdk.integrations.celery import CeleryIntegration
+
+sentry_sdk = pytest.importorskip("sentry_sdk")
+
+from sentry_sdk.envelope import Envelope  # noqa: E402
+from sentry_sdk.integrations.celery import CeleryIntegration  # noqa: E402
 
 
 def dsn_of(server):
@@ -26,7 +29,7 @@ def sentry_at(server):
         yield
     finally:
         sentry_sdk.get_client().close(timeout=0)
-        sentry_sdk.get_global_scope().set_client(None)
+        sentry_sdk.Scope.get_global_scope().set_client(None)
 
 
 def items(server, kind):

@@ -1,4 +1,3 @@
-import sentry_sdk
 from celery import shared_task
 
 from teei.jobs import GiveUp, NotDispatched, job
@@ -43,6 +42,8 @@ def leaky(run, pupil):
 
 @job
 def careful(run, pupil):
+    import sentry_sdk  # The other tasks here also run without it.
+
     try:
         raise RuntimeError("broken")
     except RuntimeError:

@@ -4,7 +4,6 @@ from datetime import timedelta
 from io import StringIO
 
 import pytest
-import sentry_sdk
 from django.core import checks
 from django.core.management import CommandError, call_command
 from django.db import connections
@@ -17,14 +16,9 @@ from teei.health.watchdog import passes
 from teei.health.watchdog.passes import Watchdog
 from tests.health import tasks
 from tests.health.scene import entry
-from tests.health.sentry import items, sentry_at
-from tests.health.watching import heard, posted
+from tests.health.watching import heard, posted, retry_now
 from tests.jobs.outbox.servers import answer
 from tests.support.waiting import until
-
-
-def retry_now():
-    Alert.objects.filter(sent_at=None).update(next_try_at=Now())
 
 
 def test_an_alert_is_retried_and_its_recovery_waits_its_turn(scene, watch, caplog):
@@ -66,20 +60,6 @@ def test_names_and_errors_stay_text_in_slack_and_in_a_subject(scene, watch, sett
     watch.at("14:01")
     assert "<" not in posted(watch.hook)[0]["text"]
     assert mailoutbox[0].message()["Subject"] == "[default] WARNING: <!here> Bcc: x (Failed)"
-
-
-def test_sentry_gets_an_alert_again_if_it_refused_it(scene, watch, web):
-    web.replies = [answer(503), answer()]
-    scene.start().stop_beat()
-    with sentry_at(web):
-        watch.at("10:01")
-        retry_now()
-        watch.at("10:02")
-    first, second = items(web, "event")
-    assert first == second
-    assert (first["level"], first["tags"]["cause"]) == ("error", "no_owner")
-    assert "sentry_key=key" in web.received[0].headers["X-Sentry-Auth"]
-    assert not sentry_sdk.is_initialized()
 
 
 def test_several_watchdogs_send_one_alert(scene, watch):

@@ -3,7 +3,6 @@ import threading
 from zoneinfo import ZoneInfo
 
 import pytest
-import sentry_sdk
 from django_celery_beat.models import PeriodicTask
 from django_celery_beat.tzcrontab import TzAwareCrontab
 
@@ -16,7 +15,8 @@ from tests.club import tasks as club
 from tests.club.models import Note
 from tests.health import tasks
 from tests.health.scene import entry, instant
-from tests.health.sentry import dsn_of, items, sentry_at
+from tests.health.sentry import dsn_of, items, sentry_at, sentry_sdk
+from tests.health.watching import retry_now
 from tests.jobs.outbox.servers import answer
 from tests.support.waiting import until
 
@@ -73,6 +73,7 @@ def test_a_job_finishes_while_sentry_hangs_and_after_it_refuses(scene, web):
     assert Note.objects.count() == 2
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("guarded", [True, False])
 def test_an_error_does_not_carry_arguments_among_its_variables(scene, web, monkeypatch, guarded):
     if not guarded:
@@ -86,6 +87,22 @@ def test_an_error_does_not_carry_arguments_among_its_variables(scene, web, monke
     assert (error["tags"]["job"], secret in json.dumps(error)) == (tasks.careful.name, not guarded)
 
 
+@pytest.mark.versions
+def test_sentry_gets_an_alert_again_if_it_refused_it(scene, watch, web):
+    web.replies = [answer(503), answer()]
+    scene.start().stop_beat()
+    with sentry_at(web):
+        watch.at("10:01")
+        retry_now()
+        watch.at("10:02")
+    first, second = items(web, "event")
+    assert first == second
+    assert (first["level"], first["tags"]["cause"]) == ("error", "no_owner")
+    assert "sentry_key=key" in web.received[0].headers["X-Sentry-Auth"]
+    assert not sentry_sdk.is_initialized()
+
+
+@pytest.mark.versions
 def test_real_workers_check_in_while_running_hide_arguments_and_the_owner_closes_for_a_dead_one(cluster, web):
     secret = "-".join(["hunter", "two"])
     cluster.settings.update(

@@ -3,7 +3,10 @@
 import json
 from datetime import timedelta
 
+from django.db.models.functions import Now
+
 from teei.health import snapshot
+from teei.health.models import Alert
 from teei.health.watchdog.passes import Watchdog
 
 
@@ -34,3 +37,7 @@ class Watching:
             self.watchdog.make_pass()
             self.watchdog.finish()
         return heard(self.hook)[before:]
+
+
+def retry_now():
+    Alert.objects.filter(sent_at=None).update(next_try_at=Now())

@@ -14,6 +14,11 @@ def meaning(line):
     return [set(field.numbers) for field in CronLine.read(line)]
 
 
+def celerys(line):
+    minute, hour, day_of_month, month, day_of_week = line.split()
+    return crontab(minute, hour, day_of_week, day_of_month, month)
+
+
 def celerys_meaning(schedule):
     return [schedule.minute, schedule.hour, schedule.day_of_month, schedule.month_of_year, schedule.day_of_week]
 
@@ -47,10 +52,10 @@ def celerys_meaning(schedule):
     ],
 )
 def test_what_people_type_is_read_and_respelled_for_stock_beat(typed, clean):
-    expected = celerys_meaning(crontab.from_string(clean))
+    expected = celerys_meaning(celerys(clean))
     respelled = str(CronLine.read(typed))
     assert meaning(typed) == expected
-    assert celerys_meaning(crontab.from_string(respelled)) == expected
+    assert celerys_meaning(celerys(respelled)) == expected
     validators.crontab_validator(respelled)
 
 
@@ -93,7 +98,7 @@ def test_any_text_is_refused_or_means_the_same_to_celery():
         except BadSchedule:
             continue
         accepted += 1
-        assert celerys_meaning(crontab.from_string(str(line))) == meaning(" ".join(fields)) == meaning(str(line))
+        assert celerys_meaning(celerys(str(line))) == meaning(" ".join(fields)) == meaning(str(line))
         assert cron(str(line)).words()
         validators.crontab_validator(str(line))
     assert accepted > 500
