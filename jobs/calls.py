@@ -7,6 +7,7 @@ from celery import Task
 from django.utils import timezone
 
 from teei.jobs.canvas import refuse_canvas
+from teei.jobs.compat import ticks
 from teei.jobs.enqueuing import Call, Handle, draft_of
 from teei.jobs.ledger.opening import open_runs
 from teei.jobs.models import Origin
@@ -34,7 +35,7 @@ def call(task: Task, /, *args: Any, **kwargs: Any) -> Any:
 def apply_async(task: Task, args: Any = None, kwargs: dict[str, Any] | None = None, **options: Any) -> Handle | None:
     if any(options.get(name) for name in ("chain", "chord", "link", "link_error")):
         refuse_canvas(task.name)
-    if strays.suppress(task, options.get("headers") or {}):
+    if strays.suppress(task, ticks.mark_outgoing(dict(options.get("headers") or {}))):
         return None
     run_after = options.get("eta") or options.get("countdown")
     kept = {name: getattr(value, "name", value) for name in MESSAGE_OPTIONS if (value := options.get(name)) is not None}

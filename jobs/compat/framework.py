@@ -2,14 +2,16 @@
 
 from argparse import Action
 from collections.abc import Callable
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO, TypeVar
 
-from django.db.models import QuerySet
+from django.db.models import CharField, Model, QuerySet
 from django.db.models.sql import Query
 
 from teei.jobs.compat.versions import Need, Range
 
 DJANGO = Range("django", "5.2", "7")
+
+M = TypeVar("M", bound=Model)
 
 
 class Shape(NamedTuple):
@@ -52,6 +54,18 @@ def without_locks(queryset: QuerySet[Any]) -> QuerySet[Any]:
 def sql_of(queryset: QuerySet[Any, Any], connection: Any) -> str:
     """With its parameters filled in."""
     return connection.ops.compose_sql(*queryset.query.get_compiler(connection=connection).as_sql())
+
+
+def refuse_overlong(row: M) -> M:
+    """In the first releases of Django 5.2, `bulk_create` cuts a text that is too long for its column, and says nothing."""
+    for field in row._meta.concrete_fields:
+        if (
+            isinstance(field, CharField)
+            and field.max_length
+            and len(getattr(row, field.attname) or "") > field.max_length
+        ):
+            raise ValueError(f"Its {field.name} is longer than {field.max_length} characters.")
+    return row
 
 
 def keep_out_of_the_log(response: Any) -> None:

@@ -1,6 +1,6 @@
 """Keeps a worker alive when Redis goes away while it has a message in hand.
 
-Kombu 5.7 starts to close a Redis channel by finishing its pending read. If that read fails, the channel stays open,
+Kombu starts to close a Redis channel by finishing its pending read. If that read fails, the channel stays open,
 yet Celery detaches its transport. Whatever touches the channel next (a second close, an acknowledgement) raises an
 AttributeError, which Celery takes for unrecoverable. The failed read is no longer pending, so closing again works.
 """
@@ -8,6 +8,20 @@ AttributeError, which Celery takes for unrecoverable. The failed read is no long
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+from teei.jobs.compat.versions import Need, Range
+
+#: Where a worker is seen to end. The mend is harmless elsewhere, and so is always made.
+AFFECTED = Range("celery", "5.7")
+
+
+def _find_clean_up() -> object:
+    from celery.worker.consumer import Consumer  # A web process has no other use for it.
+
+    return Consumer.on_connection_error_after_connected
+
+
+NEEDS = (Need("keep a worker alive when Redis goes away", Range("celery", "5.4", "6"), _find_clean_up),)
 
 
 def protect(consumer: Any) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from celery import Celery
 
-from teei.jobs.compat import framework, tasks
+from teei.jobs.compat import framework, reconnecting, tasks
 from teei.jobs.compat.versions import Range
 
 #: From the oldest version that the tests pass on, to the first that they have not met.
@@ -14,10 +14,10 @@ TESTED = (
     Range("django", "5.2", "6.1"),
     Range("django-celery-beat", "2.8", "2.10"),
     Range("kombu", "5.3.4", "5.8"),
-    Range("psycopg", "3.1.8", "3.4"),
+    Range("psycopg", "3.1.13", "3.4"),
     Range("redis", "5.0", "9"),
 )
-NEEDS = (*tasks.NEEDS, *framework.NEEDS)
+NEEDS = (*tasks.NEEDS, *reconnecting.NEEDS, *framework.NEEDS)
 
 NEW_KOMBU, ITS_REDIS = Range("kombu", "5.7"), Range("redis", "6.1")
 

@@ -10,13 +10,12 @@ from celery import current_app
 from kombu import Producer
 from kombu.utils.json import loads
 
+from teei.jobs.compat.ticks import BEAT_HEADER, NAME_HEADER
 from teei.jobs.policy import Policy
 
 RUN_HEADER = "teei_run"
 UNWATCHED_HEADER = "teei_unwatched"
-#: Stock beat sets these, and tasks read them; so we set them on plain tasks' messages too.
-BEAT_HEADER = "celery_beat_task"
-NAME_HEADER = "periodic_task_name"
+#: Stock beat sets the last two, and tasks read them; so we set them on plain tasks' messages too.
 HEADERS = (RUN_HEADER, UNWATCHED_HEADER, BEAT_HEADER, NAME_HEADER)
 
 

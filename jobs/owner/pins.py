@@ -9,6 +9,7 @@ from typing import Any, Literal
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import registry
+from teei.jobs.compat import framework
 from teei.jobs.models import Cursor
 from teei.jobs.owner import rows
 from teei.jobs.owner.entries import Table
@@ -170,7 +171,7 @@ def reset(cursor: Cursor) -> None:
 
 
 def _create(batch: list[Change], writer: rows.Writer, now: datetime) -> dict[str, int]:
-    tasks = rows.periodic_tasks().bulk_create(
+    new = (
         PeriodicTask(
             **writer.columns(change.pin or {}),
             last_run_at=change.cursor.last_slot if change.cursor else None,
@@ -178,6 +179,7 @@ def _create(batch: list[Change], writer: rows.Writer, now: datetime) -> dict[str
         )
         for change in batch
     )
+    tasks = rows.periodic_tasks().bulk_create(map(framework.refuse_overlong, new))
     # A new task's slots start at this time, which must come from the database's clock.
     rows.periodic_tasks().filter(pk__in=[task.pk for task in tasks]).update(date_changed=now)
     return {task.name: task.pk for task in tasks}

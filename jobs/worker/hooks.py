@@ -1,4 +1,4 @@
-"""Where we join a Celery worker. Importing this connects the receivers; outside a worker they never fire."""
+"""Where we join Celery. Importing this connects the receivers."""
 
 import logging
 from typing import Any
@@ -8,7 +8,7 @@ from celery import Task, current_app, signals
 from celery.exceptions import Ignore
 
 from teei.jobs import conf, db, registry
-from teei.jobs.compat import consuming, reconnecting, support, tasks
+from teei.jobs.compat import consuming, reconnecting, support, tasks, ticks
 from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
 from teei.jobs.worker import process
 from teei.jobs.worker.intake import HEAD_START, intake
@@ -79,6 +79,17 @@ def free_ignored(retval: Any, **_: Any) -> None:
 def notice_retry(headers: dict[str, Any], body: Any, **_: Any) -> None:
     if RUN_HEADER in headers and (task := tasks.this_task()):
         intake.retrying(task, headers, body)
+
+
+# Connected after `notice_retry`, which may take the mark of a tick off.
+@signals.before_task_publish.connect
+def mark_outgoing(headers: dict[str, Any], **_: Any) -> None:
+    ticks.mark_outgoing(headers)
+
+
+@signals.beat_init.connect
+def mark_stock_ticks(sender: Any, **_: Any) -> None:
+    ticks.mark_ticks_of(sender.scheduler)
 
 
 @signals.worker_ready.connect

@@ -7,7 +7,8 @@ from typing import Any
 from celery import Task
 
 from teei.jobs import conf, db
-from teei.jobs.delivery.messages import BEAT_HEADER, NAME_HEADER, UNWATCHED_HEADER
+from teei.jobs.compat import ticks
+from teei.jobs.delivery.messages import NAME_HEADER, UNWATCHED_HEADER
 
 #: While the settings still name our scheduler, an owner that went this recently is expected back.
 FAILOVER = timedelta(seconds=60)
@@ -26,7 +27,7 @@ RETURNING 1
 
 def suppress(task: Task, headers: Mapping[str, Any]) -> bool:
     """Whether a message with no run is a tick that must do nothing. If so, it is recorded for health."""
-    if not headers.get(BEAT_HEADER) or headers.get(UNWATCHED_HEADER) or db.unfit():
+    if not ticks.is_tick(headers) or headers.get(UNWATCHED_HEADER) or db.unfit():
         return False
     failover = FAILOVER if task.app.conf.beat_scheduler in conf.SCHEDULER_NAMES else timedelta(0)
     return bool(db.rows(SUPPRESS, name=headers.get(NAME_HEADER), job=task.name, failover=failover))

@@ -1,4 +1,7 @@
+import re
+
 from teei.jobs import db
+from teei.jobs.compat import reconnecting
 from teei.jobs.delivery.bell import bell
 from teei.jobs.models import Run
 from tests.club.models import Note
@@ -31,7 +34,8 @@ def test_queued_runs_survive_an_emptied_redis_and_a_crash_of_both_servers(cluste
         assert outcomes(handles) == ["succeeded"] * 30
         until(Run.objects.filter(origin="schedule", slot__gt=db.now()).exists)
         for member, before in logged.items():
-            assert len(member.output[before:].splitlines()) <= 30, member.output[before:]
+            entries = re.findall(r"^\[", member.output[before:], re.MULTILINE)  # Older Celery logs tracebacks.
+            assert 0 < len(entries) <= 30, member.output[before:]
 
     lose_thirty_messages(range(30), redis_server)
     lose_thirty_messages(range(30, 60), redis_server, postgres)
@@ -45,7 +49,7 @@ def test_a_worker_with_a_run_in_hand_outlives_redis(cluster, broker, redis_serve
         cluster.worker("-Q", "protected", wait=False),
         cluster.worker("-Q", "bare", wait=False, WITHOUT=["reconnecting"]),
     )
-    for crashes in range(1, 6):
+    for crashes in range(1, 6 if reconnecting.AFFECTED.holds else 3):
         gate = new_gate()
         handle, _ = (tasks.idle.apply_async([gate.path], queue=queue) for queue in ("protected", "bare"))
         gate.reached(by=2)
@@ -63,5 +67,6 @@ def test_a_worker_with_a_run_in_hand_outlives_redis(cluster, broker, redis_serve
         if not bare.pid:
             break
 
-    assert "Unrecoverable error: AttributeError" in bare.output, "Celery may have mended this: drop reconnecting.py"
+    crashed = "Unrecoverable error: AttributeError" in bare.output
+    assert crashed == reconnecting.AFFECTED.holds, "Another range of versions needs reconnecting.py."
     assert outcomes([keyed.apply_async(["afterwards"], queue="protected")]) == ["succeeded"]

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from teei.jobs.compat.versions import Range
 from teei.jobs.models import Ticket
 from tests.club.tasks import keyed
 from tests.faults import tasks
@@ -51,7 +52,8 @@ def test_a_stop_waits_for_an_outcome_that_is_being_stored(cluster, gate, without
         os.killpg(stopping.pid, signal.SIGTERM)
         until(lambda: not stopping.pid if without else "Warm shutdown" in stopping.output)
     until(lambda: not stopping.pid)
-    assert attempts(handle) == stored
+    # An older psycopg leaves its statement running on the server, where the outcome may then commit all the same.
+    assert attempts(handle) == stored or (without and Range("psycopg", "3.3").too_old)
 
 
 def test_a_stop_in_the_middle_of_a_claim_hands_the_run_back(cluster, worker):

@@ -159,7 +159,7 @@ def test_an_expires_option_becomes_max_late(options):
 
 @shared_task(bind=True)
 def takes_a_timedelta(self, span):
-    Note.write(f"{span!r} {self.request.soft_time_limit}")
+    Note.write(f"{span!r} {self.request.timelimit[1]}")
 
 
 def test_timedelta_arguments_and_other_options_are_kept(worker):

@@ -10,6 +10,7 @@ from django_celery_beat.models import IntervalSchedule, PeriodicTask
 from redis import Connection
 
 from teei.jobs import db, job, registry
+from teei.jobs.compat import publishing
 from teei.jobs.ledger.opening import Draft, open_runs
 from teei.jobs.models import Origin
 from teei.jobs.owner import cursors
@@ -71,7 +72,7 @@ def test_a_backlog_is_published_in_one_round_trip(worker, broker):
     send = Connection.send_packed_command
     with mock.patch.object(Connection, "send_packed_command", autospec=True, side_effect=send) as sends:
         assert worker.send() == 100
-    assert (sends.call_count, broker.llen("celery")) == (1, 101)
+    assert (sends.call_count, broker.llen("celery")) == (1 if publishing.BATCHES.applies else 100, 101)
 
 
 @pytest.mark.django_db

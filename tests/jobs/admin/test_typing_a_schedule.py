@@ -5,11 +5,14 @@ from celery.schedules import crontab
 from django.db import connection
 from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask
 
+from teei.jobs.compat.tasks import READS_MONTH_NAMES
 from teei.jobs.models import Action, Cursor
 
 from .helpers import CRONTABS, TASKS, entry, pin, submit, url
 
 pytestmark = pytest.mark.django_db
+
+JANUARY = "jan" if READS_MONTH_NAMES else "1"
 
 
 def add(client, cron, **more):
@@ -24,7 +27,7 @@ def stored(name="digest"):
     ("typed", "row"),
     [
         ("0 9 * * 7", "0 9 * * 0 UTC"),
-        (" 5/15  22-1 * JAN mon-FRI  europe/berlin ", "5,20,35,50 0,1,22,23 * jan mon-fri Europe/Berlin"),
+        (" 5/15  22-1 * JAN mon-FRI  europe/berlin ", f"5,20,35,50 0,1,22,23 * {JANUARY} mon-fri Europe/Berlin"),
         ("@daily America/New York", "0 0 * * * America/New_York"),
         ("CRON_TZ=Asia/Tokyo 0, 30 9 * * 1-7", "0,30 9 * * 0-6 Asia/Tokyo"),
     ],

@@ -1,4 +1,5 @@
 import gzip
+import json
 import logging
 import socket
 import threading
@@ -17,7 +18,7 @@ def test_it_sends_json_and_returns_the_reply_whatever_its_status(web):
     reply = fetch("POST", f"  {web.url}/brew?cups=2\n", json={"milk": True}, timeout=5)
 
     assert (reply.status, reply.ok, reply.json(), reply.headers["x-pot"]) == (418, False, {"tea": "öl"}, "yes")
-    assert [(seen.path, seen.body) for seen in web.received] == [("/brew?cups=2", b'{"milk":true}')]
+    assert [(seen.path, json.loads(seen.body)) for seen in web.received] == [("/brew?cups=2", {"milk": True})]
 
 
 def test_a_login_in_the_url_becomes_basic_authentication(web):
