@@ -57,14 +57,11 @@ def sql_of(queryset: QuerySet[Any, Any], connection: Any) -> str:
 
 
 def refuse_overlong(row: M) -> M:
-    """In the first releases of Django 5.2, `bulk_create` cuts a text that is too long for its column, and says nothing."""
+    """Early releases of Django 5.2 silently cut, in `bulk_create`, a text that is too long for its column."""
     for field in row._meta.concrete_fields:
-        if (
-            isinstance(field, CharField)
-            and field.max_length
-            and len(getattr(row, field.attname) or "") > field.max_length
-        ):
-            raise ValueError(f"Its {field.name} is longer than {field.max_length} characters.")
+        limit = field.max_length if isinstance(field, CharField) else None
+        if limit and len(str(getattr(row, field.attname) or "")) > limit:
+            raise ValueError(f"Its {field.name} is longer than {limit} characters.")
     return row
 
 

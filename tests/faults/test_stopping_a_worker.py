@@ -43,6 +43,8 @@ def test_a_sudden_stop_hands_back_even_a_last_attempt(cluster, worker, gate, sen
 
 @pytest.mark.parametrize(("without", "stored"), [([], [(1, "succeeded")]), (["postponing"], [])])
 def test_a_stop_waits_for_an_outcome_that_is_being_stored(cluster, gate, without, stored):
+    if without and Range("psycopg", "3.3").too_old:
+        pytest.skip("This psycopg leaves its statement running, so the outcome commits even without the guard.")
     stopping = cluster.worker(WITHOUT=without)
     handle = tasks.idle.enqueue(gate.path)
     gate.reached()
@@ -52,8 +54,7 @@ def test_a_stop_waits_for_an_outcome_that_is_being_stored(cluster, gate, without
         os.killpg(stopping.pid, signal.SIGTERM)
         until(lambda: not stopping.pid if without else "Warm shutdown" in stopping.output)
     until(lambda: not stopping.pid)
-    # An older psycopg leaves its statement running on the server, where the outcome may then commit all the same.
-    assert attempts(handle) == stored or (without and Range("psycopg", "3.3").too_old)
+    assert attempts(handle) == stored
 
 
 def test_a_stop_in_the_middle_of_a_claim_hands_the_run_back(cluster, worker):
