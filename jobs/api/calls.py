@@ -11,6 +11,7 @@ from teei.jobs.api import here
 from teei.jobs.api.canvas import refuse_canvas
 from teei.jobs.api.enqueuing import FARTHEST, Call, Handle, draft_of
 from teei.jobs.api.run import Run
+from teei.jobs.compat import ticks
 from teei.jobs.delivery.messages import HEADERS, RUN_HEADER
 from teei.jobs.effects import witness
 from teei.jobs.ledger.open import open_runs
@@ -51,7 +52,7 @@ def call(task: Task, /, *args: Any, **kwargs: Any) -> Any:
 def apply_async(task: Task, args: Any = None, kwargs: dict[str, Any] | None = None, **options: Any) -> Handle | None:
     if any(options.get(name) for name in ("chain", "chord", "link", "link_error")):
         refuse_canvas(task.name)
-    if stock_beat_ticks.suppress(task, options.get("headers") or {}):
+    if stock_beat_ticks.suppress(task, ticks.mark_outgoing(dict(options.get("headers") or {}))):
         return None
     run_after = options.get("eta") or options.get("countdown")
     kept = {name: value for name, value in options.items() if name not in NOT_PASSED_ON and value is not None}

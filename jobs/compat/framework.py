@@ -2,14 +2,16 @@
 
 from argparse import Action
 from collections.abc import Callable
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO, TypeVar
 
-from django.db.models import QuerySet
+from django.db.models import CharField, Model, QuerySet
 from django.db.models.sql import Query
 
 from teei.jobs.compat.versions import Need, Range
 
 DJANGO = Range("django", "5.2", "7")
+
+M = TypeVar("M", bound=Model)
 
 
 class Shape(NamedTuple):
@@ -52,6 +54,15 @@ def without_locks(queryset: QuerySet[Any]) -> QuerySet[Any]:
 def sql_of(queryset: QuerySet[Any, Any], connection: Any) -> str:
     """With its parameters filled in."""
     return connection.ops.compose_sql(*queryset.query.get_compiler(connection=connection).as_sql())
+
+
+def refuse_overlong(row: M) -> M:
+    """Early releases of Django 5.2 silently cut, in `bulk_create`, a text that is too long for its column."""
+    for field in row._meta.concrete_fields:
+        limit = field.max_length if isinstance(field, CharField) else None
+        if limit and len(str(getattr(row, field.attname) or "")) > limit:
+            raise ValueError(f"Its {field.name} is longer than {limit} characters.")
+    return row
 
 
 def keep_out_of_the_log(response: Any) -> None:

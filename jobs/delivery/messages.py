@@ -11,6 +11,7 @@ from uuid import UUID
 from celery import Celery
 from kombu.utils.json import loads
 
+from teei.jobs.compat.ticks import BEAT_HEADER
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 
@@ -18,9 +19,6 @@ RUN_HEADER = "teei_run"
 #: Its queue, and when it was sent by the database's clock. Workers report how far they have read by it.
 SENT_HEADER = "teei_sent"
 UNWATCHED_HEADER = "teei_unwatched"
-#: Stock beat sets these, and tasks read them; so we set them on plain tasks' messages too.
-BEAT_HEADER = "celery_beat_task"
-NAME_HEADER = "periodic_task_name"
 
 #: They belong to one message, and must not be passed on to another.
 HEADERS = (RUN_HEADER, SENT_HEADER, UNWATCHED_HEADER, BEAT_HEADER)
@@ -62,6 +60,7 @@ class Message:
 
     @property
     def our_headers(self) -> dict[str, Any]:
+        """Stock beat marks its ticks, and tasks read that; so we mark a plain task's message too."""
         if not self.is_plain:
             return {RUN_HEADER: str(self.run_id)}
         return {

@@ -25,8 +25,8 @@ from teei.jobs.timetable import Timetable
 logger = logging.getLogger("jobs")
 
 #: With catch_up="all", the most runs that wait at once: of one periodic task, or shared among those that are fired
-#: together, though each may have `FEWEST_WAITING`. A cursor lags until there is room. This bounds the transaction.
-MOST_WAITING, FEWEST_WAITING = 1000, 10
+#: together, in at most `MOST_SHARES`. A cursor lags until there is room. This bounds the transaction.
+MOST_WAITING, MOST_SHARES = 1000, 100
 LOOK_AGAIN = timedelta(seconds=2)
 
 # A row that someone holds locked is left alone; its next run brings it up to date.
@@ -84,7 +84,7 @@ class Firing:
         self._catching_up, self._most_waiting = len(eager), MOST_WAITING
 
     def fire(self, table: Timetable | None) -> None:
-        self._most_waiting = max(FEWEST_WAITING, MOST_WAITING // max(1, self._catching_up))
+        self._most_waiting = MOST_WAITING // min(max(1, self._catching_up), MOST_SHARES)
         may_end = {c.periodic_task_id for c in self._cursors if c.one_off or self._has_expired(c)}
         unlocked = self._lock_rows(may_end)
         for cursor in self._cursors:

@@ -7,7 +7,7 @@ from kombu.utils.json import loads
 
 from teei.jobs import timetable
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.delivery.messages import NAME_HEADER
+from teei.jobs.compat.ticks import NAME_HEADER
 from teei.jobs.policies.registry import policy
 from teei.jobs.policies.routing import expected_queue
 from teei.jobs.schedule import rows

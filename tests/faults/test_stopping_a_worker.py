@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from teei.jobs.compat.versions import Range
 from teei.jobs.models import Ticket
 from tests.club.tasks import keyed
 from tests.faults import tasks
@@ -23,6 +24,7 @@ def test_a_warm_stop_lets_the_run_finish(cluster, gate):
     assert (attempts(handle), effects(handle)) == ([(1, "succeeded")], [1])
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(
     ("send", "how"), [(os.kill, signal.SIGQUIT), (os.killpg, signal.SIGTERM)], ids=["cold", "group"]
 )
@@ -41,6 +43,8 @@ def test_a_sudden_stop_hands_back_even_a_last_attempt(cluster, worker, gate, sen
 
 @pytest.mark.parametrize(("without", "stored"), [([], [(1, "succeeded")]), (["postponing"], [])])
 def test_a_stop_waits_for_an_outcome_that_is_being_stored(cluster, gate, without, stored):
+    if without and Range("psycopg", "3.3").too_old:
+        pytest.skip("This psycopg leaves its statement running, so the outcome commits even without the guard.")
     stopping = cluster.worker(WITHOUT=without)
     handle = tasks.idle.enqueue(gate.path)
     gate.reached()

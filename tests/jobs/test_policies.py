@@ -65,15 +65,18 @@ def test_a_run_claimed_in_time_is_retried_however_late(worker, settings):
     assert handle.outcome is None
 
 
-def second_claim_while_the_first_is_under_way(task):
+def second_claim_while_the_first_is_under_way(task, *, already_sent=False):
     beat = SimulatedBeat({"slow": entry(5, task)}).tick(START).tick(START + timedelta(seconds=5))
     first = driver.start(Run.objects.get().pk, task)
     beat.run_through(START + timedelta(seconds=10), START + timedelta(seconds=25), timedelta(seconds=5))
+    if already_sent:  # As by a sender that looked just before the first claim committed.
+        Ticket.objects.filter(claimed_at=None).update(sent_at=driver.now())
     return first, driver.start(Ticket.objects.get(claimed_at=None).pk, task)
 
 
-def test_a_slow_job_never_runs_twice_at_once(worker):
-    first, second = second_claim_while_the_first_is_under_way(tasks.note)
+@pytest.mark.parametrize("already_sent", [False, True])
+def test_a_slow_job_never_runs_twice_at_once(worker, already_sent):
+    first, second = second_claim_while_the_first_is_under_way(tasks.note, already_sent=already_sent)
     assert (second, worker.send()) == (None, 0)
     assert first.succeed()
     worker.run_due()
@@ -82,7 +85,7 @@ def test_a_slow_job_never_runs_twice_at_once(worker):
 
 def test_without_its_index_a_slow_job_runs_twice_at_once(remove_guard):
     remove_guard("no overlap")
-    assert all(second_claim_while_the_first_is_under_way(tasks.note))
+    assert all(second_claim_while_the_first_is_under_way(tasks.note, already_sent=True))
 
 
 def test_a_job_may_choose_to_overlap():

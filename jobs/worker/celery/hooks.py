@@ -1,4 +1,4 @@
-"""Where we join a Celery worker. Importing this connects the receivers; outside a worker they never fire."""
+"""Where we join Celery. Importing this connects the receivers."""
 
 import logging
 from typing import Any
@@ -7,7 +7,7 @@ from billiard.exceptions import WorkerLostError
 from celery import current_app, signals
 
 from teei.jobs import conf, db
-from teei.jobs.compat import consuming, reconnecting, support, tasks, tracing
+from teei.jobs.compat import consuming, reconnecting, support, tasks, ticks, tracing
 from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
@@ -42,9 +42,15 @@ def prepare_child(**_: Any) -> None:
 
 
 @signals.before_task_publish.connect
-def notice_retry(headers: dict[str, Any], body: Any, **_: Any) -> None:
+def notice_publish(headers: dict[str, Any], body: Any, **_: Any) -> None:
     if RUN_HEADER in headers:
         publishing(headers, body)
+    ticks.mark_outgoing(headers)  # Second, since the above may take the mark of a tick off.
+
+
+@signals.beat_init.connect
+def mark_stock_ticks(sender: Any, **_: Any) -> None:
+    ticks.mark_ticks_of(sender.scheduler)
 
 
 @signals.worker_ready.connect

@@ -13,7 +13,8 @@ from kombu.utils.json import dumps, loads
 
 from teei.jobs import db
 from teei.jobs.compat import tracing
-from teei.jobs.delivery.messages import BEAT_HEADER, HEADERS, NAME_HEADER, RUN_HEADER
+from teei.jobs.compat.ticks import BEAT_HEADER, NAME_HEADER
+from teei.jobs.delivery.messages import HEADERS, RUN_HEADER
 from teei.jobs.ledger.finish import AttemptResult, await_retry
 from teei.jobs.models import AttemptOutcome, Run
 from teei.jobs.policies import registry
