@@ -30,6 +30,7 @@ PINNED = {
     "mentorship-settle-attendance": entry("teei.mentorship.tasks.settle_attendance", MAINTENANCE),
     "site-check-stale-jobs": entry("teei.operations.tasks.check_stale_jobs", MAINTENANCE),
     "tutoring-create-rooms": entry("teei.tutoring.tasks.create_rooms", LESSONS),
+    "tutoring-clean-up-rooms": entry("teei.tutoring.tasks.clean_up_rooms", LESSONS),
     "tutoring-send-reminders": entry("teei.tutoring.tasks.send_reminders", LESSONS),
     "tutoring-retry-pushes": entry("teei.tutoring.tasks.retry_pushes", LESSONS),
     "mentorship-send-reminders": entry("teei.mentorship.tasks.send_reminders", LESSONS),
@@ -43,4 +44,5 @@ PINNED = {
     "site-monitor-programmes": entry("teei.operations.tasks.monitor_programmes", ROUNDS),
     "tutoring-send-digests": entry("teei.tutoring.tasks.send_digests", crontab(hour=6, minute=2)),
     "evenhall-sync": entry("teei.evenhall.tasks.sync", crontab(hour=2, minute=7)),
+    "probe-prune-snapshots": entry("teei.probes.tasks.prune_snapshots", crontab(hour=3, minute=9)),
 }

@@ -25,6 +25,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "django.contrib.postgres",
     "django_celery_beat",
     "jobs",
     "health",
@@ -165,6 +166,7 @@ EVENHALL_URL = env.text("EVENHALL_URL", STAND_INS_URL and f"{STAND_INS_URL}/even
 EVENHALL_TOKEN = env.text("EVENHALL_TOKEN")
 PROBES_ALLOW_PRIVATE = env.flag("PROBES_ALLOW_PRIVATE", bool(STAND_INS_URL))
 PROBES_SIGNING_KEYS = env.words("PROBES_SIGNING_KEYS")
+PROBES_HISTORY_DAYS = env.number("PROBES_HISTORY_DAYS", 0)  # 0 keeps every snapshot.
 
 # A preview inherits production's variables and a copy of its rows. It must not act on either, page anyone, or
 # send the ping that tells the world that production is alive.

@@ -1,5 +1,5 @@
 from django.contrib import admin
-from django.urls import include, path
+from django.urls import include, path, re_path
 
 from teei.common.views import join
 from teei.operations.views import home
@@ -11,4 +11,5 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("health/", include("health.urls")),
     path("join/<token>/", join, name="join"),
+    re_path(r"^join(?:/(?P<token>.*))?$", join),  # A link that was cut short, or picked something up.
 ]

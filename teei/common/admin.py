@@ -1,12 +1,79 @@
-from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin, messages
-from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.db import connection, models, transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+
+from teei.common.forms import EditForm, UpcomingField
 
 
-class PersonAdmin(admin.ModelAdmin):
+class InUse(Exception):
+    """Rows that were not deleted. Each argument names one, and says what to do."""
+
+
+class SiteAdmin(admin.ModelAdmin):
+    """For rows that staff edit. A form may be saved twice, late, or while a job changes its row."""
+
+    form = EditForm
+    formfield_overrides = {models.DateTimeField: {"form_class": UpcomingField}}
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        with transaction.atomic():
+            if request.method == "POST":
+                self.take_turn()
+            return super().changeform_view(request, *args, **kwargs)
+
+    def take_turn(self) -> None:
+        """One form of a kind at a time, so the second click on Save is validated against what the first stored."""
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtext('teei:form'), hashtext(%s))", [self.opts.label])
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        row = super().get_object(request, object_id, from_field)
+        return self.to_change(row) if row and request.method == "POST" else row
+
+    def to_change(self, row: models.Model) -> Any:
+        return self.locked([row]).first()
+
+    def locked(self, rows: Any) -> models.QuerySet[Any]:
+        """As they are now. No job can change them until the transaction ends."""
+        chosen = self.model._default_manager.filter(pk__in=[row.pk for row in rows])
+        return chosen.select_for_update(no_key=True).order_by("pk")
+
+    def get_changelist_form(self, request: HttpRequest, **kwargs: Any) -> Any:
+        return super().get_changelist_form(request, form=EditForm, **kwargs)
+
+    def why_keep(self, row: Any) -> str:
+        """Why the row must not be deleted and what to do instead, or nothing if it may go."""
+        return ""
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Django asks this before it deletes, from a row's page and from the list alike."""
+        with transaction.atomic():
+            if kept := [f"{row} was not deleted. {why}" for row in self.locked(objs) if (why := self.why_keep(row))]:
+                raise InUse(*kept)
+        return super().get_deleted_objects(objs, request)
+
+    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        try:
+            return super().delete_view(request, object_id, extra_context)
+        except InUse as refusal:
+            return self.refuse(request, refusal, "../change/")
+
+    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with transaction.atomic():
+                return super().response_action(request, *args, **kwargs)
+        except InUse as refusal:
+            return self.refuse(request, refusal, request.get_full_path())
+
+    def refuse(self, request: HttpRequest, refusal: InUse, then: str) -> HttpResponse:
+        for reason in refusal.args:
+            messages.error(request, reason)
+        return HttpResponseRedirect(then)
+
+
+class PersonAdmin(SiteAdmin):
     list_display = ["name", "email", "time_zone"]
     search_fields = ["name", "email"]
 
@@ -19,19 +86,3 @@ class LogAdmin(admin.ModelAdmin):
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
-
-
-def row_action(method: Callable[[Any], bool], done: str, refused: str = "") -> Any:
-    """An admin action that calls a model's method on each chosen row, and says which rows it did not apply to."""
-
-    def action(model_admin: admin.ModelAdmin, request: HttpRequest, queryset: QuerySet) -> None:
-        for row in queryset:
-            if method(row):
-                model_admin.log_change(request, row, f"{done.capitalize()}.")
-                messages.success(request, f"{row}: {done}.")
-            else:
-                messages.warning(request, f"{row}: not {done}, because {refused}.")
-
-    action.__name__ = method.__name__
-    verb = method.__name__.replace("_", " ").capitalize()
-    return admin.action(action, permissions=["change"], description=f"{verb}: selected %(verbose_name_plural)s")

@@ -27,6 +27,8 @@ def quarter_hours(now: datetime) -> list[datetime]:
 def attendance(starts_at: datetime, guest_came: bool = True) -> dict[str, Any]:
     return {
         "room_url": "https://video.demo.invalid/room",
+        "host_told_in_time": True,
+        "guest_told_in_time": True,
         "host_joined_at": starts_at,
         "guest_joined_at": starts_at if guest_came else None,
     }

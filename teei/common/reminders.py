@@ -2,7 +2,6 @@ from itertools import product
 from operator import methodcaller
 
 from django.conf import settings
-from django.utils import timezone
 
 from jobs import GiveUp, Run
 from teei.common.meetings import REMINDERS, ROLES, Meetings
@@ -16,8 +15,8 @@ def remind(run: Run, meetings: Meetings) -> None:
         )
     for kind, role in product(REMINDERS, ROLES):
         run.sweep(
-            meetings.to_remind(kind, timezone.now()),
-            methodcaller("notify", role, "reminder", f"{kind}-reminder"),
+            meetings.to_remind(kind, run.slot),
+            methodcaller("send_link", role, "reminder", f"{kind}-reminder"),
             key=methodcaller("key", role, kind),
             name=f"{kind}-{role}",
             on_error="continue",

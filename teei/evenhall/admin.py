@@ -1,9 +1,12 @@
 from typing import Any
 
 from django.contrib import admin
+from django.core.exceptions import ValidationError
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 
+from teei.common.admin import SiteAdmin
+from teei.common.forms import EditForm
 from teei.evenhall.models import Change, Referral, Sync
 
 
@@ -23,13 +26,28 @@ class Changes(WrittenBySync, admin.TabularInline):
         return super().get_queryset(request).select_related("sync", "referral")
 
 
+class ReferralForm(EditForm):
+    def check(self, data: dict[str, Any]) -> None:
+        if not self.is_new:
+            return
+        same = Referral.objects.open().filter(learner__iexact=data["learner"], course__iexact=data["course"]).first()
+        if same:
+            raise ValidationError(
+                f"{same.learner} is referred to this course already, as {same.reference}. "
+                "If this is another person, add something to the name that tells them apart."
+            )
+
+
 @admin.register(Referral)
-class ReferralAdmin(admin.ModelAdmin):
-    list_display = ["learner", "course", "status", "asked_at"]
+class ReferralAdmin(SiteAdmin):
+    form = ReferralForm
+    list_display = ["learner", "course", "status", "reference", "asked_at"]
     list_filter = ["status"]
     search_fields = ["learner", "course", "reference"]
-    readonly_fields = ["asked_at"]
     inlines = [Changes]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Referral | None = None) -> list[str]:
+        return ["reference", "asked_at"] if obj else []  # A new form would show a reference that is never saved.
 
 
 @admin.register(Sync)

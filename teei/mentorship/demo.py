@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 from itertools import cycle
 
 from teei.common.demo import attendance, people, quarter_hours
-from teei.mentorship import tasks
 from teei.mentorship.models import Mentee, Mentor, Session
 
 
@@ -15,6 +14,4 @@ def populate(now: datetime) -> None:
     for n, (starts_at, mentor, mentee) in enumerate(zip(quarter_hours(now)[:18:2], cycle(mentors), cycle(mentees))):
         past = attendance(starts_at, guest_came=n % 3 > 0) if starts_at <= now else {}
         ends_at = starts_at + timedelta(minutes=30)
-        session = Session.objects.create(mentor=mentor, mentee=mentee, starts_at=starts_at, ends_at=ends_at, **past)
-        if not past:
-            tasks.create_room.enqueue(session.pk)
+        Session(mentor=mentor, mentee=mentee, starts_at=starts_at, ends_at=ends_at, **past).book()

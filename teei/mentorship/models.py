@@ -1,12 +1,11 @@
 from datetime import datetime
-from typing import Self
+from typing import ClassVar, Self
 
-from django.db import models, transaction
-from django.utils import timezone
+from django.db import models
 
-from teei.common.meetings import OVERRUN, ROLES, Meeting, Meetings, Status
+from teei.common.calendar import in_one_place
+from teei.common.meetings import OVERRUN, Meeting, Meetings, Status
 from teei.common.people import Person
-from teei.services.video import Video
 
 
 class Mentor(Person):
@@ -20,7 +19,7 @@ class Mentee(Person):
 class Sessions(Meetings):
     def with_idle_room(self, now: datetime) -> Self:
         over = models.Q(ends_at__lte=now - OVERRUN) | models.Q(status=Status.CANCELLED)
-        return self.filter(over, room_deleted_at=None).exclude(room_url="")
+        return self.filter(over, room_deleted_at=None)
 
 
 class Session(Meeting):
@@ -31,17 +30,13 @@ class Session(Meeting):
 
     mentor = models.ForeignKey(Mentor, models.PROTECT)
     mentee = models.ForeignKey(Mentee, models.PROTECT)
-    room_deleted_at = models.DateTimeField(null=True, blank=True)
 
-    objects = Sessions.as_manager()
+    objects: ClassVar = Sessions.as_manager()
 
-    @transaction.atomic
-    def cancel(self) -> bool:
-        if cancelled := self.change(Status.CONFIRMED, status=Status.CANCELLED):
-            for role in ROLES:
-                self.notify(role, "called_off")
-        return cancelled
+    class Meta(Meeting.Meta):
+        constraints = [*Meeting.Meta.constraints, in_one_place("mentor"), in_one_place("mentee")]
 
-    def delete_room(self, video: Video) -> None:
-        if Session.objects.filter(pk=self.pk, room_deleted_at=None).update(room_deleted_at=timezone.now()):
-            video.delete_room(self.room_name)  # If this fails, the update above is rolled back.
+    def order_room(self) -> None:
+        from teei.mentorship.tasks import create_room  # The jobs import the models.
+
+        create_room.enqueue(self.pk)

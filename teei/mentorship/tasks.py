@@ -1,8 +1,7 @@
 """Each job names its deployment, so that it waits for the mentorship worker and never falls back to another."""
 
-from django.utils import timezone
-
 from jobs import Run, job
+from teei.common.attendance import settle
 from teei.common.reminders import remind
 from teei.mentorship.models import Session
 from teei.services.video import Video
@@ -10,7 +9,7 @@ from teei.services.video import Video
 
 @job(deployment="mentorship", lane="maintenance", group="no-shows", time_limit=300)
 def settle_attendance(run: Run) -> None:
-    run.sweep(Session.objects.to_settle(timezone.now()), Session.settle, on_error="continue")
+    settle(run, Session.objects.all())
 
 
 @job(deployment="mentorship", lane="lessons", group="reminders", time_limit=240)
@@ -21,12 +20,10 @@ def send_reminders(run: Run) -> None:
 @job(deployment="mentorship", lane="lessons", group="maintenance", time_limit=240)
 def clean_up_rooms(run: Run) -> None:
     video = Video()
-    run.sweep(
-        Session.objects.with_idle_room(timezone.now()), lambda session: session.delete_room(video), on_error="continue"
-    )
+    run.sweep(Session.objects.with_idle_room(run.slot), lambda session: session.delete_room(video), on_error="continue")
 
 
 @job(deployment="mentorship", time_limit=60, attempts=180)
 def create_room(run: Run, session_id: int) -> None:
     video = Video()
-    run.sweep(Session.objects.confirmed().filter(pk=session_id, room_url=""), lambda session: session.open_room(video))
+    run.sweep(Session.objects.without_room().filter(pk=session_id), lambda session: session.open_room(video))

@@ -1,11 +1,11 @@
 from django.contrib import admin
 
-from teei.common.admin import LogAdmin
+from teei.common.admin import LogAdmin, SiteAdmin
 from teei.operations.models import FeatureFlag, StaleJob
 
 
 @admin.register(FeatureFlag)
-class FeatureFlagAdmin(admin.ModelAdmin):
+class FeatureFlagAdmin(SiteAdmin):
     list_display = ["feature", "on"]
     list_editable = ["on"]
     ordering = ["feature"]

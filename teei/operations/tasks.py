@@ -12,7 +12,8 @@ from redis import Redis
 import health
 from jobs import GiveUp, Run, job
 from jobs.outbox import fetch
-from teei.common.meetings import Status
+from teei.common.calendar import Status
+from teei.mentorship.models import Session
 from teei.operations.models import StaleJob
 from teei.tutoring.models import Booking, Opening
 
@@ -34,7 +35,7 @@ def check_stale_jobs(run: Run) -> dict[str, Any]:
 def monitor_programmes(run: Run) -> dict[str, Any]:
     stale = note_stale_jobs(run)
     if settings.ESCALATION_EMAILS:
-        run.sweep(StaleJob.objects.to_escalate(timezone.now()), StaleJob.escalate)
+        run.sweep(StaleJob.objects.to_escalate(run.slot), StaleJob.escalate)
     else:
         run.degrade("ESCALATION_EMAILS is not set, so a stale job is escalated to nobody.")
     return {"stale": stale}
@@ -75,10 +76,14 @@ def probe_web(run: Run) -> None:
 
 @job(lane="lifecycle", time_limit=60)
 def probe_calendars(run: Run) -> None:
-    now, live = timezone.now(), [Status.REQUESTED, Status.CONFIRMED]
+    now = timezone.now()
     if blocked := Opening.objects.filter(
         starts_at__gt=now, held_for__status__in=[Status.DECLINED, Status.CANCELLED]
     ).first():
         run.degrade(f"Opening {blocked.pk} is held for a booking that was called off. Delete it and add it again.")
-    if unheld := Booking.objects.filter(starts_at__gt=now, status__in=live, opening=None).first():
-        run.degrade(f"Booking {unheld.pk} holds no opening, so its time can be booked twice. Cancel it and book again.")
+    if unheld := Booking.objects.live().filter(starts_at__gt=now, opening=None).first():
+        run.degrade(f"Booking {unheld.pk} holds no opening, so its time looks free. Cancel it and book again.")
+    for model in (Booking, Session):
+        for meeting in model.objects.live().filter(predates_rules=True, ends_at__gt=now).with_people():
+            if meeting.clashes():
+                run.degrade(f"{model.__name__} {meeting.pk} puts someone in two places. Open it, and call one off.")

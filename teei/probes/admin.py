@@ -6,6 +6,7 @@ from django.db import models
 from django.db.models import Count, OuterRef, QuerySet, Subquery
 from django.http import HttpRequest
 
+from teei.common.admin import SiteAdmin
 from teei.probes.models import Round, Server, Snapshot
 
 
@@ -23,7 +24,7 @@ class Evidence(admin.ModelAdmin):
 
 
 @admin.register(Server)
-class ServerAdmin(admin.ModelAdmin):
+class ServerAdmin(SiteAdmin):
     list_display = ["name", "host", "tier", "last_seen", "due_at", "enabled"]
     list_filter = ["tier", "enabled"]
     search_fields = ["name"]
@@ -35,7 +36,7 @@ class ServerAdmin(admin.ModelAdmin):
         return super().get_queryset(request).annotate(last_state=Subquery(latest.values("state")[:1]))
 
     def save_model(self, request: HttpRequest, obj: Server, form: Any, change: bool) -> None:
-        obj.save(update_fields=form.changed_data if change else None)  # A round may be moving `due_at` right now.
+        obj.save()
         obj.apply_tier()
 
     @admin.display(description="last probe", ordering="last_state")

@@ -2,6 +2,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from datetime import datetime, timedelta
 
+from django.conf import settings
 from django.utils import timezone
 
 from jobs import Run, job
@@ -30,11 +31,28 @@ def probe_round(run: Run) -> dict[str, int]:
 @job(time_limit=45, budget=30, lease=8)
 def finish_round(run: Run, round_id: str) -> dict[str, int]:
     """Nothing retries a cancelled run, so each round leaves this behind to probe whatever it lets go of."""
-    round = Round.objects.get(pk=round_id)
+    if not (round := Round.objects.filter(pk=round_id).first()):
+        return {}  # Pruned.
     seen = resume(run, round)
     if round.unprobed().exists():
         look_again(run, round)
     return seen
+
+
+@job(group="maintenance", time_limit=300)
+def prune_snapshots(run: Run) -> str | None:
+    """Whole rounds go, so that the counts of those that stay are true."""
+    if not (days := settings.PROBES_HISTORY_DAYS):
+        return "Nothing was pruned: PROBES_HISTORY_DAYS is not set."
+    cutoff = run.slot - timedelta(days=min(days, 365_000))
+    old = Round.objects.filter(started_at__lt=cutoff).exclude(snapshots__probed_at__gte=cutoff)
+    run.sweep(old, delete_rounds, batch=100)
+    return None
+
+
+def delete_rounds(rounds: list[Round]) -> None:
+    Snapshot.objects.filter(round__in=rounds).delete()
+    Round.objects.filter(pk__in=[round.pk for round in rounds]).delete()
 
 
 def begin(run: Run, servers: list[Server], now: datetime) -> Round:

@@ -1,12 +1,18 @@
 from typing import Any
 
-from django import forms
 from django.contrib import admin
+from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils import timezone
+from django.utils.html import format_html
 
-from teei.common.admin import LogAdmin, PersonAdmin, row_action
-from teei.tutoring import tasks
+from teei.common import steps
+from teei.common.admin import LogAdmin, PersonAdmin, SiteAdmin
+from teei.common.calendar import LIVE, Status
+from teei.common.forms import when
+from teei.common.meeting_admin import MeetingAdmin
+from teei.tutoring import forms, tasks
 from teei.tutoring.models import (
     Booking,
     Learner,
@@ -18,6 +24,7 @@ from teei.tutoring.models import (
     RecurringBooking,
     Tutor,
 )
+from teei.tutoring.models.bookings import LESSON
 
 admin.site.register(Tutor, PersonAdmin)
 
@@ -33,68 +40,75 @@ class LearnerAdmin(PersonAdmin):
             LifecycleEmail.objects.queue(obj, LifecycleEmail.Kind.WELCOME)
 
 
-class OpeningForm(forms.ModelForm):
-    request_for = forms.ModelChoiceField(
-        Learner.objects.all(), required=False, help_text="Holds it for this learner until the tutor answers."
-    )
+class Free(admin.SimpleListFilter):
+    title, parameter_name = "availability", "show"
 
-    def clean(self) -> None:
-        super().clean()
-        data = self.cleaned_data
-        if self.errors or not data["request_for"]:
-            return
-        opening = self.instance if self.instance.pk else Opening(tutor=data["tutor"], starts_at=data["starts_at"])
-        if opening.starts_at <= timezone.now():
-            self.add_error("request_for", "This opening has passed. Choose a later one.")
-        elif not opening.is_free():
-            self.add_error("request_for", "The tutor is booked already at this time. Choose another opening.")
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("free", "Free to request")]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Opening]) -> QuerySet[Opening]:
+        if self.value() != "free":
+            return queryset
+        busy = Booking.objects.live().filter(
+            tutor=OuterRef("tutor"), starts_at__lt=OuterRef("starts_at") + LESSON, ends_at__gt=OuterRef("starts_at")
+        )
+        return queryset.filter(~Exists(busy), starts_at__gt=timezone.now())
 
 
 @admin.register(Opening)
-class OpeningAdmin(admin.ModelAdmin):
-    form = OpeningForm
+class OpeningAdmin(SiteAdmin):
+    form = forms.OpeningForm
     fields = ["tutor", "starts_at", "held_for", "request_for"]
-    list_display = ["starts_at", "tutor", "held_for"]
-    list_filter = [("held_for", admin.EmptyFieldListFilter)]
+    list_display = ["starts_at", "tutor", "booking"]
+    list_filter = [Free, ("held_for", admin.EmptyFieldListFilter)]
     list_select_related = ["tutor", "held_for__tutor", "held_for__learner"]
     autocomplete_fields = ["tutor"]
+
+    def booking(self, opening: Opening) -> str | None:
+        if held := opening.held_for:
+            return format_html('<a href="{}">{}</a>', reverse("admin:tutoring_booking_change", args=[held.pk]), held)
+        if opening.starts_at > timezone.now():
+            url = reverse("admin:tutoring_opening_change", args=[opening.pk])
+            return format_html('<a class="addlink" href="{}">Request it for a learner</a>', url)
+        return None
 
     def get_readonly_fields(self, request: HttpRequest, obj: Opening | None = None) -> list[str]:
         return ["tutor", "starts_at", "held_for"] if obj else ["held_for"]
 
+    def to_change(self, row: Any) -> Any:
+        return row  # Booking locks it, after the people. The other order could deadlock with a job.
+
     def save_model(self, request: HttpRequest, obj: Opening, form: Any, change: bool) -> None:
         if not change:
             obj.save()
-        if learner := form.cleaned_data["request_for"]:
+        if learner := form.cleaned_data.get("request_for"):
             obj.request(learner)
+
+    def why_keep(self, opening: Opening) -> str:
+        if (held := opening.held_for) and held.status in LIVE:
+            return f"It is held for {held}. {'Decline' if held.status == Status.REQUESTED else 'Cancel'} it first."
+        return ""
 
 
 @admin.register(Booking)
-class BookingAdmin(admin.ModelAdmin):
-    """A booking is made from an opening and changed by actions: saving a form could undo a job's change."""
-
-    list_display = ["starts_at", "status", "learner", "tutor", "answer_by", "has_room"]
-    list_filter = ["status"]
+class BookingAdmin(MeetingAdmin):
+    form = forms.BookingForm
+    steps = [steps.ACCEPT, steps.DECLINE, steps.SEND_LINKS, steps.CANCEL]
+    add_fields = ["tutor", "learner", "starts_at", "agreed"]
+    fields = ["status", "tutor", "learner", "starts_at", "ends_at", "answer_due", "room"]
+    list_display = ["starts_at", "status", "learner", "tutor", "answer_due"]
     search_fields = ["learner__name", "tutor__name"]
-    actions = [
-        row_action(Booking.accept, "accepted", "it is no longer a request"),
-        row_action(Booking.decline, "declined", "it is no longer a request"),
-        row_action(Booking.cancel, "cancelled", "it is not confirmed"),
-    ]
+    autocomplete_fields = ["tutor", "learner"]
+    change_list_template = "admin/bookings.html"
 
-    @admin.display(boolean=True)
-    def has_room(self, booking: Booking) -> bool:
-        return bool(booking.room_url)
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Booking | None = None) -> bool:
-        return obj is None and super().has_change_permission(request)
+    @admin.display(description="answer by", ordering="answer_by")
+    def answer_due(self, booking: Booking) -> str:
+        return when(booking.answer_by) if booking.status == Status.REQUESTED and booking.answer_by else "-"
 
 
 @admin.register(RecurringBooking)
-class RecurringBookingAdmin(admin.ModelAdmin):
+class RecurringBookingAdmin(SiteAdmin):
+    form = forms.RecurringBookingForm
     list_display = ["learner", "tutor", "first_lesson", "weeks_booked", "active"]
     autocomplete_fields = ["tutor", "learner"]
 
@@ -102,24 +116,34 @@ class RecurringBookingAdmin(admin.ModelAdmin):
         return ["tutor", "learner", "first_lesson"] if obj else []
 
     def save_model(self, request: HttpRequest, obj: RecurringBooking, form: Any, change: bool) -> None:
-        obj.save(update_fields=form.changed_data if change else None)
+        obj.save()
+        if obj.active:
+            obj.extend(timezone.now())  # The next lesson may start before the job's next slot.
 
 
 @admin.register(Recording)
-class RecordingAdmin(admin.ModelAdmin):
+class RecordingAdmin(SiteAdmin):
+    form = forms.RecordingForm
     list_display = ["booking", "booking__ends_at", "on_hold", "deleted_at"]
     list_select_related = ["booking__tutor", "booking__learner"]
     raw_id_fields = ["booking"]
 
-    def save_model(self, request: HttpRequest, obj: Recording, form: Any, change: bool) -> None:
-        obj.save(update_fields=form.changed_data if change else None)
+    def get_readonly_fields(self, request: HttpRequest, obj: Recording | None = None) -> list[str]:
+        return ["booking", "deleted_at"] if obj else []
+
+    def why_keep(self, recording: Recording) -> str:
+        return "" if recording.deleted_at else "The video service still has the file, which would then never be erased."
 
 
 @admin.register(Notice)
-class NoticeAdmin(admin.ModelAdmin):
+class NoticeAdmin(SiteAdmin):
+    form = forms.NoticeForm
     list_display = ["tutor", "until"]
     ordering = ["-until"]
     autocomplete_fields = ["tutor"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Notice | None = None) -> list[str]:
+        return ["tutor"] if obj else []
 
     def save_model(self, request: HttpRequest, obj: Notice, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)

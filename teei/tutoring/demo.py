@@ -27,14 +27,16 @@ def populate(now: datetime) -> bool:
         history(tutors, learners, now)
     if Booking.objects.confirmed().filter(tutor=tutors[0], starts_at__gt=now).exists():
         return False
+    if called_off := book(tutors[3], learners[9], now + timedelta(minutes=30)):
+        called_off.cancel()
     timetable(tutors, learners[:10], now)
     notice(tutors[0], learners[:10])
     return True
 
 
 def book(tutor: Tutor, learner: Learner, starts_at: datetime, **fields: Any) -> Booking | None:
-    opening, _ = Opening.objects.get_or_create(tutor=tutor, starts_at=starts_at)
-    return opening.book(learner, **fields)
+    lesson = Booking.draft(tutor, learner, starts_at, **fields)
+    return lesson if lesson.book() else None
 
 
 def history(tutors: list[Tutor], learners: list[Learner], now: datetime) -> None:

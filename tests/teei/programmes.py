@@ -4,15 +4,18 @@ import os
 from datetime import timedelta
 from itertools import count
 
+from django.db import connection
+from django.db.models import DateTimeField, F
 from django.utils import timezone
 
 from jobs.models import Run
 from teei.common.meetings import Status
 from teei.mentorship.models import Mentee, Mentor, Session
-from teei.tutoring.models import Learner, Opening, Tutor
+from teei.tutoring.models import Booking, Learner, Opening, Tutor
 
 DAY = 24 * 60
 ROOM = "https://video.test/room"
+TOLD = {"host_told_in_time": True, "guest_told_in_time": True}
 
 numbers = count(1)
 
@@ -26,18 +29,38 @@ def person(model, **fields):
     return model.objects.create(**{"name": name, "email": f"{name}@example.test", **fields})
 
 
+def times(starts_in):
+    starts_at = minutes(starts_in)
+    return {"starts_at": starts_at, "ends_at": starts_at + timedelta(minutes=45)}
+
+
 def booking(starts_in, tutor=None, learner=None, **fields):
-    opening = Opening.objects.create(tutor=tutor or person(Tutor), starts_at=minutes(starts_in))
-    return opening.book(learner or person(Learner), **fields)
+    """Only the rows: nobody is told."""
+    people = {"tutor": tutor or person(Tutor), "learner": learner or person(Learner)}
+    lesson = Booking.objects.create(**people, **{**times(starts_in), **fields})
+    Opening.objects.create(tutor=lesson.tutor, starts_at=lesson.starts_at, held_for=lesson)
+    return lesson
 
 
 def unanswered(answer_in=-1, **fields):
     return booking(DAY, status=Status.REQUESTED, answer_by=minutes(answer_in), **fields)
 
 
-def session(starts_in, **fields):
-    times = {"starts_at": minutes(starts_in), "ends_at": minutes(starts_in + 45)}
-    return Session.objects.create(mentor=person(Mentor), mentee=person(Mentee), **times, **fields)
+def session(starts_in, mentor=None, mentee=None, **fields):
+    people = {"mentor": mentor or person(Mentor), "mentee": mentee or person(Mentee)}
+    return Session.objects.create(**people, **{**times(starts_in), **fields})
+
+
+def let_pass(n, meeting):
+    """Makes it so that all that the row records happened `n` minutes earlier."""
+    moments = [field.name for field in meeting._meta.fields if isinstance(field, DateTimeField)]
+    type(meeting).objects.filter(pk=meeting.pk).update(**{name: F(name) - timedelta(minutes=n) for name in moments})
+
+
+def someone_waits_for_a_lock():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
+        return cursor.fetchone()[0]
 
 
 def fresh(row):

@@ -29,7 +29,7 @@ from teei.tutoring.models import (
     Tutor,
 )
 from tests.support.engine import SimulatedBeat
-from tests.teei.programmes import DAY, ROOM, booking, minutes, person, queued_mail, session, unanswered
+from tests.teei.programmes import DAY, ROOM, TOLD, booking, minutes, person, queued_mail, session, unanswered
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -46,7 +46,7 @@ def test_expiry():
 @pytest.mark.parametrize(("book", "programme"), [(booking, tutoring), (session, mentorship)], ids=["lesson", "session"])
 class TestBothProgrammes:
     def test_no_shows(self, book, programme):
-        no_shows = type(book(-70, room_url=ROOM)).objects.filter(status=Status.NO_SHOW)
+        no_shows = type(book(-70, room_url=ROOM, **TOLD)).objects.filter(status=Status.NO_SHOW)
         assert_once(programme.settle_attendance, count=lambda: (no_shows.count(), queued_mail()), expected=(1, 2))
 
     def test_reminders(self, book, programme):
@@ -58,11 +58,11 @@ def test_recurring_bookings():
     series = RecurringBooking.objects.create(
         tutor=person(Tutor), learner=person(Learner), first_lesson=minutes(15 * DAY)
     )
-    Opening.objects.create(tutor=series.tutor, starts_at=series.first_lesson).book(person(Learner))
+    booking(15 * DAY, series.tutor)
     assert_once(
         tutoring.extend_recurring_bookings,
         count=lambda: (series.learner.bookings.count(), queued_mail()),
-        expected=(1, 1),
+        expected=(1, 3),  # One week is skipped, and the other brings two links.
     )
 
 
@@ -91,6 +91,13 @@ def test_available_now(stand_ins):
         expected=(1, 1, 1),
         reset=stand_ins.push.messages.clear,
     )
+
+
+def test_mail_instead_of_a_push(stand_ins):
+    stand_ins.push.answer = lambda *request: (410, {})
+    notice = Notice.objects.create(tutor=person(Tutor))
+    PushMessage.objects.create(notice=notice, learner=person(Learner, device="phone"), state="failed")
+    assert_once(tutoring.retry_pushes, count=queued_mail, expected=1)
 
 
 @pytest.fixture
@@ -125,14 +132,16 @@ def forget_names(monkeypatch, client, method):
 
 
 @pytest.mark.parametrize(
-    ("book", "create"), [(booking, tutoring.create_rooms), (session, mentorship.create_room)], ids=["lesson", "session"]
+    ("book", "create"),
+    [(booking, tutoring.create_rooms), (booking, tutoring.create_room), (session, mentorship.create_room)],
+    ids=["lesson", "lesson at short notice", "session"],
 )
 def test_rooms(stand_ins, monkeypatch, book, create):
     meeting, rooms = book(30), stand_ins.video.rooms
     holds_until_unguarded(
         create,
         forget_names(monkeypatch, Video, "create_room"),
-        args=[meeting.pk] if book is session else [],
+        args=[] if create is tutoring.create_rooms else [meeting.pk],
         count=lambda: (len(rooms), type(meeting).objects.exclude(room_url="").count()),
         expected=(1, 1),
         reset=rooms.clear,
@@ -179,13 +188,13 @@ def test_recording_deletion(stand_ins):
 
 
 def test_room_clean_up(stand_ins):
-    session(-70, room_url=ROOM)
+    name = str(session(-70, room_url=ROOM).room_name)
     holds_until_unguarded(
         mentorship.clean_up_rooms,
         lambda: mark_rooms_first,
-        count=lambda: (len(stand_ins.video.deleted), Session.objects.filter(room_deleted_at=None).count()),
-        expected=(1, 0),
-        reset=stand_ins.video.deleted.clear,
+        count=lambda: (len(stand_ins.video.rooms), Session.objects.filter(room_deleted_at=None).count()),
+        expected=(0, 0),
+        reset=lambda: stand_ins.video.rooms.add(name),
     )
 
 

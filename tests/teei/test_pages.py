@@ -6,6 +6,7 @@ from django.contrib.auth.models import Permission, User
 from django.urls import reverse
 
 from jobs.models import Run
+from jobs.testing import enqueued
 from teei.common.meetings import Status
 from teei.mentorship.models import Mentee, Mentor, Session
 from teei.operations import demo
@@ -86,4 +87,4 @@ def test_a_session_must_end_after_it_starts_and_then_gets_a_room(admin_client):
     backwards = admin_client.post("/admin/mentorship/session/add/", form | when("ends_at", minutes(30)))
     assert "must end after it starts" in backwards.text
     admin_client.post("/admin/mentorship/session/add/", form | when("ends_at", minutes(90)))
-    assert (Session.objects.count(), Run.objects.get().job) == (1, "teei.mentorship.tasks.create_room")
+    assert (Session.objects.count(), len(enqueued("teei.mentorship.tasks.create_room"))) == (1, 1)

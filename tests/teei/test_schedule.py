@@ -24,18 +24,20 @@ MINUTES = {
     "rounds": range(0, 1440, 5),
     "digest": [6 * 60 + 2],
     "partner": [2 * 60 + 7],
+    "pruning": [3 * 60 + 9],
 }
 TABLE = {
     "maintenance": """tutoring-settle-attendance mentorship-settle-attendance tutoring-expire-requests
         tutoring-extend-recurring-bookings tutoring-win-back-learners tutoring-delete-recordings
         site-check-stale-jobs""",
     "lessons": """tutoring-create-rooms tutoring-send-reminders mentorship-send-reminders tutoring-retry-pushes
-        mentorship-clean-up-rooms""",
+        tutoring-clean-up-rooms mentorship-clean-up-rooms""",
     "lifecycle": """tutoring-deliver-lifecycle-emails site-probe-database site-probe-broker site-probe-web
         site-probe-calendars""",
     "rounds": "probe-round site-monitor-programmes",
     "digest": "tutoring-send-digests",
     "partner": "evenhall-sync",
+    "pruning": "probe-prune-snapshots",
 }
 SCHEDULE_OF = {name: schedule for schedule, names in TABLE.items() for name in names.split()}
 PROGRAMME_SCHEDULES = {"maintenance": 4, "lessons": 4, "lifecycle": 2}

@@ -46,7 +46,8 @@ class StandIns(ThreadingMixIn, WSGIServer):
         received = {
             "emails": self.mail.messages[::-1],
             "pushes": [*self.push.messages.values()][::-1],
-            "video": self.video,
+            "rooms": len(self.video.rooms),
+            "deleted": len(self.video.deleted),
         }
         start_response("200 OK", [("Content-Type", "text/html; charset=utf-8")])
         return [render_to_string("stand_ins.html", received).encode()]

@@ -36,10 +36,13 @@ class Video(Service):
             case "GET", ["rooms", name] if name in self.rooms:
                 return 200, {"room": name, "note": "A real video service would show the call here."}
             case "DELETE", ["rooms" | "recordings" as kind, name]:
-                if f"{kind}/{name}" in self.deleted:
+                # Nobody tells the stand-in of a recording, so it takes each to exist until it is deleted.
+                exists = name in self.rooms if kind == "rooms" else f"{kind}/{name}" not in self.deleted
+                if not exists:
                     return 410, {}
                 self.deleted.add(f"{kind}/{name}")
-                self.rooms.discard(name)
+                if kind == "rooms":
+                    self.rooms.discard(name)
                 return 200, {}
         return NOT_FOUND
 

@@ -1,10 +1,12 @@
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from django.db import models, transaction
+from django.db import models
+from django.db.models import Q
 from django.utils import timezone
 
-from teei.common.meetings import ROLES, Meeting, Meetings, Status
+from teei.common.calendar import in_one_place
+from teei.common.meetings import OVERRUN, Meeting, Meetings, Status
 from teei.tutoring.models.people import Learner, Tutor
 
 LESSON = timedelta(minutes=45)
@@ -16,8 +18,13 @@ class Bookings(Meetings):
     def unanswered(self, now: datetime) -> Self:
         return self.filter(status=Status.REQUESTED, answer_by__lte=now).with_people()
 
-    def without_room(self, now: datetime) -> Self:
-        return self.confirmed().filter(room_url="", starts_at__lte=now + ROOM_AHEAD, ends_at__gt=now)
+    def near(self, now: datetime) -> Self:
+        return self.filter(starts_at__lte=now + ROOM_AHEAD)
+
+    def with_idle_room(self, now: datetime) -> Self:
+        """The room of a lesson that takes place is left to close by itself."""
+        may_have_one = ~Q(room_url="") | Q(ends_at__gt=now - OVERRUN)
+        return self.near(now).filter(may_have_one, status=Status.CANCELLED, room_deleted_at=None)
 
 
 class Booking(Meeting):
@@ -28,35 +35,43 @@ class Booking(Meeting):
     learner = models.ForeignKey(Learner, models.PROTECT, related_name="bookings")
     answer_by = models.DateTimeField(null=True, blank=True)
 
-    objects = Bookings.as_manager()
+    objects: ClassVar = Bookings.as_manager()
 
-    @transaction.atomic
+    class Meta(Meeting.Meta):
+        constraints = [*Meeting.Meta.constraints, in_one_place("tutor"), in_one_place("learner")]
+
+    @classmethod
+    def draft(cls, tutor: Tutor, learner: Learner, starts_at: datetime, **fields: Any) -> Self:
+        """A lesson that `book` has yet to store."""
+        return cls(tutor=tutor, learner=learner, starts_at=starts_at, ends_at=starts_at + LESSON, **fields)
+
+    def as_request(self) -> Self:
+        self.status, self.answer_by = Status.REQUESTED, min(timezone.now() + ANSWER_WITHIN, self.starts_at)
+        return self
+
     def accept(self) -> bool:
-        if accepted := self.change(Status.REQUESTED, status=Status.CONFIRMED):
-            self.notify("guest", "accepted")
-        return accepted
+        # Only a row that predates the constraints can clash.
+        possible = self.starts_at > timezone.now() and not self.clashes()
+        return possible and self.move(Status.REQUESTED, Status.CONFIRMED)
 
     def decline(self) -> bool:
-        return self._call_off(Status.REQUESTED, Status.DECLINED, "called_off")
+        return self.move(Status.REQUESTED, Status.DECLINED)
 
     def expire(self) -> bool:
-        return self._call_off(Status.REQUESTED, Status.DECLINED, "expired")
+        return self.move(Status.REQUESTED, Status.DECLINED, "expired")
 
-    def cancel(self) -> bool:
-        return self._call_off(Status.CONFIRMED, Status.CANCELLED, "called_off")
-
-    @transaction.atomic
-    def _call_off(self, expected: Status, status: Status, template: str) -> bool:
-        if not self.change(expected, status=status):
-            return False
-        self.free_opening()
-        for role in ROLES:
-            self.notify(role, template)
-        return True
+    def take_opening(self) -> None:
+        Opening.objects.update_or_create(tutor=self.tutor, starts_at=self.starts_at, defaults={"held_for": self})
 
     def free_opening(self) -> None:
         # Found by its holder, not by its time: it may have been given to another booking since.
         Opening.objects.filter(held_for=self).update(held_for=None)
+
+    def order_room(self) -> None:
+        from teei.tutoring.tasks import create_room  # The jobs import the models.
+
+        if self.starts_at <= timezone.now() + ROOM_AHEAD:  # A later lesson can wait for `create_rooms`.
+            create_room.enqueue(self.pk)
 
 
 class Opening(models.Model):
@@ -73,25 +88,15 @@ class Opening(models.Model):
     def __str__(self) -> str:
         return f"{self.tutor}, {timezone.localtime(self.starts_at):%a %d %b %H:%M %Z}"
 
-    def is_free(self) -> bool:
-        """Whether no lesson of the tutor's overlaps it. The answer holds until the transaction ends."""
-        Tutor.objects.select_for_update(no_key=True).get(pk=self.tutor_id)
-        overlapping = self.tutor.openings.filter(
-            starts_at__gt=self.starts_at - LESSON, starts_at__lt=self.starts_at + LESSON
-        )
-        return not overlapping.exclude(held_for=None).exists()
-
     def request(self, learner: Learner) -> Booking | None:
-        answer_by = min(timezone.now() + ANSWER_WITHIN, self.starts_at)
-        return self.book(learner, status=Status.REQUESTED, answer_by=answer_by)
+        return self._hold_for(Booking.draft(self.tutor, learner, self.starts_at).as_request())
 
-    @transaction.atomic
     def book(self, learner: Learner, **fields: Any) -> Booking | None:
-        """Returns None if the tutor is booked already."""
-        if not self.is_free():
+        """Returns None if the tutor or the learner is booked already."""
+        return self._hold_for(Booking.draft(self.tutor, learner, self.starts_at, **fields))
+
+    def _hold_for(self, lesson: Booking) -> Booking | None:
+        if not lesson.book():
             return None
-        self.held_for = Booking.objects.create(
-            tutor=self.tutor, learner=learner, starts_at=self.starts_at, ends_at=self.starts_at + LESSON, **fields
-        )
-        self.save(update_fields=["held_for"])
-        return self.held_for
+        self.held_for = lesson
+        return lesson

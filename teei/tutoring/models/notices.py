@@ -9,6 +9,9 @@ from jobs.outbox import send_mail
 from teei.services.push import DeviceGone, Push
 from teei.tutoring.models.people import Learner, Tutor
 
+# With less than this left of a notice, a push that fails goes by email, while there is time to act on it.
+LAST_CHANCE = timedelta(minutes=30)
+
 
 def in_an_hour() -> datetime:
     return timezone.now() + timedelta(hours=1)
@@ -39,7 +42,10 @@ class Notice(models.Model):
         if push and learner.device:
             PushMessage(notice=self, learner=learner).send(push)
         else:
-            send_mail(learner.letter("available_now", notice=self), key=f"notice-{self.pk}:{learner.key}")
+            self.mail(learner)
+
+    def mail(self, learner: Learner) -> None:
+        send_mail(learner.letter("available_now", notice=self), key=f"notice-{self.pk}:{learner.key}")
 
 
 class PushMessages(models.QuerySet):
@@ -51,6 +57,7 @@ class PushMessage(models.Model):
     class State(models.TextChoices):
         SENT = "sent"
         FAILED = "failed", "Failed, to be retried"
+        MAILED = "mailed", "Sent by email instead"
         ABANDONED = "abandoned"
 
     notice = models.ForeignKey(Notice, models.CASCADE, related_name="pushes")
@@ -70,15 +77,24 @@ class PushMessage(models.Model):
         try:
             push.send(name, self.learner.device, str(self.notice))
         except OSError as error:
-            self.record(self.State.ABANDONED if isinstance(error, DeviceGone) else self.State.FAILED, str(error))
+            if isinstance(error, DeviceGone) or self.notice.until - timezone.now() < LAST_CHANCE:
+                self.mail_instead(str(error))
+            else:
+                self.record(self.State.FAILED, str(error))
         else:
             self.record(self.State.SENT)
 
-    def retry(self, push: Push) -> None:
-        if self.notice.is_over() or not (self.learner.wants_news and self.learner.device):
+    def retry(self, push: Push | None) -> None:
+        if self.notice.is_over() or not self.learner.wants_news:
             self.record(self.State.ABANDONED, self.error)
-        else:
+        elif push and self.learner.device:
             self.send(push)
+        else:
+            self.mail_instead(self.error)
+
+    def mail_instead(self, error: str) -> None:
+        self.notice.mail(self.learner)
+        self.record(self.State.MAILED, error)
 
     def record(self, state: str, error: str = "") -> None:
         self.state, self.error = state, error

@@ -1,9 +1,10 @@
 from datetime import UTC, datetime, timedelta
 
 from django.db import models
+from django.utils import timezone
 
 from jobs.outbox import send_mail
-from teei.tutoring.models.bookings import Opening
+from teei.tutoring.models.bookings import Booking
 from teei.tutoring.models.people import Learner, Tutor
 
 HORIZON = timedelta(weeks=4)
@@ -27,7 +28,7 @@ class RecurringBooking(models.Model):
 
     def extend(self, now: datetime) -> None:
         while (starts_at := self.lesson(self.weeks_booked)) <= now + HORIZON and self.take_week():
-            if starts_at > now:
+            if starts_at > max(now, timezone.now()):  # A run that is late must not book what has begun.
                 self.book(starts_at)
 
     def take_week(self) -> bool:
@@ -37,7 +38,10 @@ class RecurringBooking(models.Model):
         return bool(unchanged.update(weeks_booked=self.weeks_booked))
 
     def book(self, starts_at: datetime) -> None:
-        opening, _ = Opening.objects.get_or_create(tutor=self.tutor, starts_at=starts_at)
-        if not opening.book(self.learner) and not self.learner.bookings.filter(opening=opening).exists():
-            letter = self.learner.letter("week_taken", tutor=self.tutor, starts_at=starts_at)
-            send_mail(letter, key=f"recurring-{self.pk}:{self.learner.key}:taken:{starts_at:%F}")
+        lesson = Booking.draft(self.tutor, self.learner, starts_at)
+        if lesson.book() or self.learner.bookings.live().filter(tutor=self.tutor, starts_at=starts_at).exists():
+            return
+        letter = self.learner.letter(
+            "week_taken", tutor=self.tutor, starts_at=starts_at, tutor_is_booked="host" in lesson.clashes()
+        )
+        send_mail(letter, key=f"recurring-{self.pk}:{self.learner.key}:taken:{starts_at:%F}")

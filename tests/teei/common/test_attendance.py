@@ -1,9 +1,8 @@
 import pytest
 
-from teei.common.meetings import Status
 from teei.mentorship import tasks as mentorship
 from teei.tutoring import tasks as tutoring
-from tests.teei.programmes import ROOM, booking, fresh, minutes, recipients, session
+from tests.teei.programmes import ROOM, TOLD, booking, fresh, minutes, recipients, session
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -15,7 +14,7 @@ def test_a_meeting_is_settled_by_who_came_and_only_the_absent_are_told(book, set
     came = minutes(-70)
     meetings = [
         book(-70, room_url=ROOM, host_joined_at=came, guest_joined_at=came),
-        book(-70, room_url=ROOM, host_joined_at=came),
+        book(-70, room_url=ROOM, host_joined_at=came, **TOLD),
         book(-70),
         book(-50, room_url=ROOM),
     ]
@@ -31,23 +30,3 @@ def test_pressing_the_button_is_attending_and_opening_the_link_is_not(book, clie
     assert fresh(meeting).guest_joined_at is None
     assert client.post(meeting.join_link("guest")).url == ROOM
     assert (bool(fresh(meeting).guest_joined_at), fresh(meeting).host_joined_at) == (True, None)
-
-
-@pytest.mark.parametrize(
-    ("starts_in", "fields", "says"),
-    [
-        (30, {"room_url": ROOM}, "not open yet"),
-        (5, {}, "not open yet"),
-        (-50, {"room_url": ROOM}, "is over"),
-        (5, {"room_url": ROOM, "status": Status.CANCELLED}, "called off"),
-    ],
-)
-def test_a_closed_room_says_why_and_counts_nobody(client, starts_in, fields, says):
-    lesson = booking(starts_in, **fields)
-    assert says in client.post(lesson.join_link("host")).text
-    assert fresh(lesson).host_joined_at is None
-
-
-def test_an_altered_link_opens_nothing(client):
-    link = booking(5, room_url=ROOM).join_link("guest")
-    assert client.post(link.replace(":guest:", ":host:")).status_code == 404

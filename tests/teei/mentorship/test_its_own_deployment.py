@@ -5,13 +5,13 @@ from teei.mentorship.models import Session
 from teei.mentorship.tasks import clean_up_rooms
 from teei.schedule import PINNED
 from tests.support.engine import SimulatedBeat, ledger
-from tests.teei.programmes import ROOM, booking, fresh, queued_mail, session
+from tests.teei.programmes import ROOM, TOLD, booking, fresh, minutes, queued_mail, session
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
 def tick(*names):
-    SimulatedBeat({name: PINNED[name] for name in names}).tick("2026-03-02 09:59").tick("2026-03-02 10:01")
+    SimulatedBeat({name: PINNED[name] for name in names}).tick(minutes(-16)).tick()
 
 
 def drain_as(deployment, armed, settings, worker):
@@ -25,7 +25,7 @@ def language_owns_the_schedule(settings):
 
 
 def test_its_jobs_wait_for_its_own_worker(worker, settings):
-    missed = session(-70, room_url=ROOM)
+    missed = session(-90, room_url=ROOM, **TOLD)
     tick("mentorship-settle-attendance")
     assert worker.drain() == []
     drain_as("mentorship", ["*"], settings, worker)
@@ -33,7 +33,7 @@ def test_its_jobs_wait_for_its_own_worker(worker, settings):
 
 
 def test_a_language_worker_that_gets_the_message_does_not_run_it(worker):
-    missed = session(-70, room_url=ROOM)
+    missed = session(-90, room_url=ROOM, **TOLD)
     tick("mentorship-settle-attendance")
     worker.send()
     worker.deliver(worker.fetch("mentorship"))
@@ -44,7 +44,7 @@ def test_a_language_worker_that_gets_the_message_does_not_run_it(worker):
 @pytest.mark.parametrize(("language", "mentorship"), [("reminders", "no-shows"), ("no-shows", "reminders")])
 def test_each_deployment_is_armed_apart(worker, settings, language, mentorship):
     settings.JOBS_ARMED = [language]
-    missed = {"language": booking(-70, room_url=ROOM), "mentorship": session(-70, room_url=ROOM)}
+    missed = {"language": booking(-90, room_url=ROOM, **TOLD), "mentorship": session(-90, room_url=ROOM, **TOLD)}
     booking(30), session(30)
     tick(*(name for name in PINNED if name.endswith(("settle-attendance", "send-reminders"))))
     drain_as("language", [language], settings, worker)
@@ -55,8 +55,9 @@ def test_each_deployment_is_armed_apart(worker, settings, language, mentorship):
 
 
 def test_the_rooms_of_finished_and_cancelled_sessions_are_deleted(stand_ins):
-    over, cancelled = session(-70, room_url=ROOM), session(60, room_url=ROOM, status=Status.CANCELLED)
-    session(-50, room_url=ROOM), session(60, room_url=ROOM), session(-70)
+    over, cancelled = session(-90, room_url=ROOM, **TOLD), session(60, room_url=ROOM, status=Status.CANCELLED)
+    session(-50, room_url=ROOM), session(60, room_url=ROOM)
+    stand_ins.video.rooms.update(str(each.room_name) for each in Session.objects.all())
     clean_up_rooms()
     assert set(Session.objects.exclude(room_deleted_at=None)) == {over, cancelled}
     assert stand_ins.video.deleted == {f"rooms/{over.room_name}", f"rooms/{cancelled.room_name}"}

@@ -46,5 +46,8 @@ def test_every_job_succeeds_and_the_programmes_jobs_all_find_work(demo, settings
         (job, "succeeded") for job in pinned
     }
     busy = set(Sweep.objects.filter(done__gt=0).values_list("run__job", flat=True))
-    assert busy >= {job for job in pinned if job.startswith(("teei.tutoring", "teei.mentorship"))}
+    assert "teei.tutoring.tasks.create_room" in busy  # It gets to the first hour's lessons before create_rooms does.
+    assert busy | {"teei.tutoring.tasks.create_rooms"} >= {
+        job for job in pinned if job.startswith(("teei.tutoring", "teei.mentorship"))
+    }
     assert set(Booking.objects.values_list("status", flat=True)) >= {"attended", "no-show", "declined", "requested"}

@@ -1,4 +1,5 @@
 import pytest
+from django.urls import reverse
 
 from teei.operations.models import FeatureFlag
 from teei.tutoring import tasks
@@ -29,7 +30,8 @@ def test_each_run_reads_its_flag_afresh():
         ("win-back", "win_back_learners"),
     ],
 )
-def test_a_run_that_was_switched_off_says_so(feature, job):
+def test_a_run_that_was_switched_off_says_so_in_the_list_of_runs(feature, job, admin_client):
     FeatureFlag.objects.create(feature=feature, on=False)
     getattr(tasks, job)()
     assert f"the {feature} flag is off" in last_run(getattr(tasks, job)).result
+    assert f"the {feature} flag is off" in admin_client.get(reverse("admin:teei_jobs_run_changelist")).text

@@ -24,11 +24,11 @@ def outcome(probe):
 def test_the_database_probe_finds_a_migration_that_was_not_applied():
     assert outcome(tasks.probe_database) == "succeeded"
     recorder = MigrationRecorder(connection)
-    recorder.record_unapplied("mentorship", "0001_initial")
+    recorder.record_unapplied("evenhall", "0001_initial")
     try:
         assert outcome(tasks.probe_database) == "degraded"
     finally:
-        recorder.record_applied("mentorship", "0001_initial")
+        recorder.record_applied("evenhall", "0001_initial")
 
 
 def test_the_database_probe_finds_connections_running_out(monkeypatch):

@@ -1,8 +1,9 @@
+from contextlib import suppress
 from threading import Barrier, Lock
 
 import pytest
 
-from jobs import registry
+from jobs import GiveUp, registry
 from jobs.models import Run
 from jobs.worker.execution import Execution
 from teei.operations.models import FeatureFlag
@@ -87,12 +88,30 @@ def test_a_failed_push_is_retried_under_the_same_name(stand_ins):
     assert paths == [paths[0]] * 3
 
 
-@pytest.mark.parametrize("status", [410, 503])
-def test_a_push_is_abandoned_when_its_device_or_its_moment_is_gone(stand_ins, status):
+def test_a_push_is_abandoned_when_its_moment_is_gone(stand_ins, delivered):
     calls = []
-    stand_ins.push.answer = lambda *request: (calls.append(request) or status, {})
+    stand_ins.push.answer = lambda *request: (calls.append(request) or 503, {})
     announce(str(notice(1).pk))
-    if status == 503:
-        Notice.objects.update(until=minutes(-1))
+    Notice.objects.update(until=minutes(-1))
     retry_pushes()
-    assert (states(), len(calls)) == (["abandoned"], 1)
+    assert (states(), len(calls), delivered()) == (["abandoned"], 1, [])
+
+
+@pytest.mark.parametrize("because", ["device gone", "flag off", "URL unset", "token removed", "time running out"])
+def test_a_follower_whom_push_cannot_reach_gets_one_email(stand_ins, settings, inbox, because):
+    stand_ins.push.answer = lambda *request: (410 if because == "device gone" else 503, {})
+    announce(str(notice(1).pk))
+    match because:
+        case "flag off":
+            FeatureFlag.objects.create(feature="push", on=False)
+        case "URL unset":
+            settings.PUSH_URL = ""
+        case "token removed":
+            Learner.objects.update(device="")
+        case "time running out":
+            Notice.objects.update(until=minutes(25))
+    for _ in range(2):
+        with suppress(GiveUp):
+            retry_pushes()
+    assert ["available for a lesson now" in message["Subject"] for message in inbox(Learner.objects.get())] == [True]
+    assert states() == ["mailed"]

@@ -8,7 +8,7 @@ from teei.common.meetings import Meeting, Status
 from teei.tutoring.models import Booking, Learner, Opening
 from teei.tutoring.tasks import expire_requests
 from tests.support.waiting import until
-from tests.teei.programmes import fresh, person, queued_mail, recipients, unanswered
+from tests.teei.programmes import fresh, person, queued_mail, recipients, someone_waits_for_a_lock, unanswered
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -27,12 +27,6 @@ def test_an_accept_that_comes_too_late_is_refused():
     expire_requests()
     assert not as_the_tutor_saw_it.accept()
     assert fresh(as_the_tutor_saw_it).status == Status.DECLINED
-
-
-def someone_waits_for_a_lock():
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
-        return cursor.fetchone()[0]
 
 
 def expire_during_an_accept():
@@ -55,18 +49,23 @@ def expire_during_an_accept():
 
 
 def test_an_accept_at_the_same_moment_wins():
-    assert expire_during_an_accept() == (Status.CONFIRMED, True, 1)
+    assert expire_during_an_accept() == (Status.CONFIRMED, True, 2)
 
 
 def test_without_the_condition_expiry_undoes_the_accept(monkeypatch):
-    monkeypatch.setattr(Meeting, "change", lambda self, _, **new: Booking.objects.filter(pk=self.pk).update(**new))
-    assert expire_during_an_accept() == (Status.DECLINED, False, 3)
+    def change_regardless(self, expected, **values):
+        vars(self).update(values)
+        return self.row.update(**values)
+
+    monkeypatch.setattr(Meeting, "change", change_regardless)
+    assert expire_during_an_accept() == (Status.DECLINED, False, 4)
 
 
 def expire_after_the_opening_was_given_away():
-    unanswered()
-    Opening.objects.update(held_for=None)
-    other = Opening.objects.get().book(person(Learner))
+    late = unanswered(predates_rules=True)
+    other = Booking.draft(late.tutor, person(Learner), late.starts_at)
+    other.save()
+    Opening.objects.update(held_for=other)
     expire_requests()
     return Opening.objects.get().held_for == other
 
