@@ -40,6 +40,11 @@ class MeetingAdmin(SiteAdmin):
     def save_model(self, request: HttpRequest, obj: Meeting, form: Any, change: bool) -> None:
         obj.book()
 
+    def response_post_save_add(self, request: HttpRequest, obj: Meeting) -> HttpResponseRedirect:
+        if self.has_view_permission(request, obj):
+            return HttpResponseRedirect(self.url("change", obj.pk))  # Its next step is there.
+        return super().response_post_save_add(request, obj)
+
     def why_keep(self, meeting: Meeting) -> str:
         if meeting.status in LIVE:
             step = "Decline" if meeting.status == Status.REQUESTED else "Cancel"

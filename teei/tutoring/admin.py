@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Any
 
 from django.contrib import admin
@@ -10,7 +11,6 @@ from django.utils.html import format_html
 from teei.common import steps
 from teei.common.admin import LogAdmin, PersonAdmin, SiteAdmin
 from teei.common.calendar import LIVE, Status
-from teei.common.forms import when
 from teei.common.meeting_admin import MeetingAdmin
 from teei.tutoring import forms, tasks
 from teei.tutoring.models import (
@@ -95,15 +95,15 @@ class BookingAdmin(MeetingAdmin):
     form = forms.BookingForm
     steps = [steps.ACCEPT, steps.DECLINE, steps.SEND_LINKS, steps.CANCEL]
     add_fields = ["tutor", "learner", "starts_at", "agreed"]
-    fields = ["status", "tutor", "learner", "starts_at", "ends_at", "answer_due", "room"]
+    fields = ["status", "tutor", "learner", "starts_at", "ends_at", "answer_by", "room"]
     list_display = ["starts_at", "status", "learner", "tutor", "answer_due"]
     search_fields = ["learner__name", "tutor__name"]
     autocomplete_fields = ["tutor", "learner"]
     change_list_template = "admin/bookings.html"
 
     @admin.display(description="answer by", ordering="answer_by")
-    def answer_due(self, booking: Booking) -> str:
-        return when(booking.answer_by) if booking.status == Status.REQUESTED and booking.answer_by else "-"
+    def answer_due(self, booking: Booking) -> datetime | None:
+        return booking.answer_by if booking.status == Status.REQUESTED else None
 
 
 @admin.register(RecurringBooking)

@@ -19,7 +19,7 @@ class BookingForm(EditForm):
     def check(self, data: dict[str, Any]) -> None:
         lesson = Booking.draft(data["tutor"], data["learner"], data["starts_at"])
         require_free(lesson)
-        self.instance = lesson if data["agreed"] else lesson.as_request()
+        self.instance = lesson if data["agreed"] else lesson.as_request()  # With the fields that the form lacks.
 
 
 class OpeningForm(EditForm):

@@ -47,8 +47,17 @@ def test_a_session_stays_until_its_room_is_removed(staff, stand_ins):
     assert not exists(cancelled)
 
 
-@either_way
-def test_an_opening_that_is_being_requested_is_not_deleted(staff, delete):
+def survives_deletion_while_it_is_requested(staff, delete):
     opening = Opening.objects.create(tutor=person(Tutor), starts_at=minutes(DAY))
     at_once(lambda: opening.request(person(Learner)), lambda: delete(staff, opening))
-    assert exists(opening)
+    return exists(opening)
+
+
+@either_way
+def test_an_opening_that_is_being_requested_is_not_deleted(staff, delete):
+    assert survives_deletion_while_it_is_requested(staff, delete)
+
+
+def test_without_the_lock_it_is(staff, monkeypatch):
+    monkeypatch.setattr("teei.common.admin.SiteAdmin.locked", lambda self, rows: rows)
+    assert not survives_deletion_while_it_is_requested(staff, Staff.delete)

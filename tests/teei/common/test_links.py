@@ -1,6 +1,7 @@
 """Who is sent a link, and who may be called absent. The mail goes to a real SMTP server."""
 
 import re
+from datetime import timedelta
 
 import pytest
 from django.contrib.auth.models import Permission, User
@@ -135,10 +136,19 @@ def test_staff_see_the_links_and_can_send_them_again_to_a_corrected_address(staf
     assert len(links(inbox(meeting.person("host")))) == 3
 
 
-def test_two_people_who_send_the_links_at_once_send_them_once(staff):
+def mail_from_two_presses_at_once():
     lesson = booking(DAY)
-    assert not at_once(lesson.send_links, fresh(lesson).send_links)
-    assert queued_mail() == 2
+    at_once(lesson.send_links, fresh(lesson).send_links)
+    return queued_mail()
+
+
+def test_two_people_who_send_the_links_at_once_send_them_once(worker):
+    assert mail_from_two_presses_at_once() == 2
+
+
+def test_without_the_minute_between_they_go_twice(worker, monkeypatch):
+    monkeypatch.setattr("teei.common.meetings.RESEND_AFTER", timedelta(0))
+    assert mail_from_two_presses_at_once() == 4
 
 
 def test_someone_who_may_only_look_gets_no_link_and_no_button(transactional_db, client):

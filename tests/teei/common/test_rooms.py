@@ -1,6 +1,7 @@
 import pytest
 from django.db import connection
 
+from teei.common.meetings import Meeting, Status
 from teei.mentorship import tasks as mentorship
 from teei.tutoring import tasks as tutoring
 from tests.teei.programmes import booking, fresh, session
@@ -41,6 +42,18 @@ def test_a_meeting_that_is_cancelled_while_its_room_is_made_loses_the_room(
     make_room(meeting, programme)
     programme.clean_up_rooms()
     assert (stand_ins.video.rooms, stand_ins.video.deleted) == (set(), {f"rooms/{meeting.room_name}"})
+
+
+def test_storing_the_room_only_while_it_is_confirmed_would_leak_it(stand_ins, monkeypatch):
+    def open_room(self, video):
+        self.change(Status.CONFIRMED, room_url=video.create_room(self.room_name, self.ends_at))
+
+    monkeypatch.setattr(Meeting, "open_room", open_room)
+    meeting = session(30)
+    while_it_is_made(stand_ins.video, lambda: meeting.cancel() and mentorship.clean_up_rooms())
+    mentorship.create_room(meeting.pk)
+    mentorship.clean_up_rooms()
+    assert stand_ins.video.rooms == {str(meeting.room_name)}
 
 
 def test_a_room_whose_address_never_reached_us_is_removed_too(stand_ins):

@@ -95,7 +95,16 @@ def test_a_hold_on_an_erased_recording_says_that_it_is_gone(staff, stand_ins):
     assert (fresh(recording).on_hold, "is gone" in page) == (False, True)
 
 
-def test_so_does_a_hold_that_comes_while_it_is_being_erased(staff, stand_ins):
+def held_while_it_is_erased(staff):
     recording = Recording.objects.create(booking=booking(-40 * DAY))
     page = at_once(lambda: recording.erase(Video()), lambda: staff.edit(recording, on_hold=True))
-    assert (fresh(recording).on_hold, "is gone" in page) == (False, True)
+    return fresh(recording).on_hold, "is gone" in page
+
+
+def test_so_does_a_hold_that_comes_while_it_is_being_erased(staff, stand_ins):
+    assert held_while_it_is_erased(staff) == (False, True)
+
+
+def test_without_the_lock_on_its_row_it_seems_to_be_held(staff, stand_ins, monkeypatch):
+    monkeypatch.setattr("teei.common.admin.SiteAdmin.to_change", lambda self, row: row)
+    assert held_while_it_is_erased(staff) == (True, False)

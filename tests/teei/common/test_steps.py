@@ -53,8 +53,10 @@ def test_a_button_for_a_row_that_is_gone_says_so(staff):
 @pytest.mark.parametrize(("agreed", "status", "mails"), [(False, Status.REQUESTED, 1), (True, Status.CONFIRMED, 2)])
 def test_the_list_of_bookings_leads_to_making_one(staff, agreed, status, mails):
     assert address(Booking, "add") in staff.read(Booking)
-    staff.add(Booking, tutor=person(Tutor), learner=person(Learner), starts_at=minutes(DAY), agreed=agreed)
+    page = staff.add(Booking, tutor=person(Tutor), learner=person(Learner), starts_at=minutes(DAY), agreed=agreed)
     assert (Opening.objects.get().held_for.status, queued_mail()) == (status, mails)
+    assert steps(page) == (["send_links", "cancel"] if agreed else ["accept", "decline"])
+    assert "Their own link" in page if agreed else "Goes when the request is accepted" in page
 
 
 def test_the_free_openings_are_those_that_can_be_requested(staff):
