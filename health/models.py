@@ -5,9 +5,15 @@ from datetime import datetime, timedelta
 from django.db import models
 from django.db.models import Q
 
-from health.causes import Cause, Severity
-from jobs import conf
-from jobs.models.base import Model
+from teei.health.causes import Cause, Severity
+from teei.jobs import conf
+from teei.jobs.models import base
+
+
+class Model(base.Model):
+    class Meta(base.Model.Meta):
+        abstract = True
+        app_label = "teei_health"
 
 
 class Incident(Model):

@@ -1,12 +1,13 @@
-"""`CELERY_BEAT_SCHEDULER = "jobs.beat.Scheduler"`. Celery's loop calls `tick`; everything else is in `jobs.owner`."""
+"""What `CELERY_BEAT_SCHEDULER` names. Celery's loop calls `tick`; everything else is in `jobs.owner`."""
 
 import logging
 from typing import Any
 
 from celery import beat
 
-from jobs import conf, db, registry
-from jobs.owner.candidate import Candidate
+from teei.jobs import conf, db, registry
+from teei.jobs.compat import support
+from teei.jobs.owner.candidate import Candidate
 
 logger = logging.getLogger("jobs")
 
@@ -21,6 +22,7 @@ class Scheduler(beat.Scheduler):
 
     def setup_schedule(self) -> None:
         """Not called for the second instance, which Celery builds only to print its banner."""
+        support.require(self.app)
         db.require_postgresql()
         if not conf.armed():
             logger.warning("JOBS_ARMED arms nothing here, so this beat schedules nothing. To arm it, set it to ['*'].")

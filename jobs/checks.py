@@ -1,10 +1,12 @@
 """System checks. Each names a setting or an option that would break a promise, and says what to do."""
 
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from celery import current_app
+from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
@@ -12,11 +14,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from kombu.utils.json import loads
 
-from jobs import conf, db, registry, retention
-from jobs.enqueuing import check_signature
-from jobs.owner import entries
-from jobs.policy import READERS
-from jobs.text import suggest
+import teei.jobs
+from teei.jobs import conf, db, registry, retention
+from teei.jobs.compat.tasks import this_app
+from teei.jobs.enqueuing import check_signature
+from teei.jobs.owner import entries
+from teei.jobs.policy import READERS
+from teei.jobs.text import suggest
 
 #: Options that Celery reads from a task although its class has no such attribute.
 CELERY_OPTIONS = {"base", "exchange", "routing_key", "compression", "delivery_mode", "shared", "lazy"}
@@ -34,7 +38,7 @@ SHAPES: dict[str, tuple[Any, str]] = {
 @checks.register("jobs")
 def check_configuration(**_: Any) -> list[CheckMessage]:
     # The later checks read the settings, so they wait until those make sense.
-    return list(_settings()) or [*_database(), *_celery(), *_tasks(), *_entries(), *_retention()]
+    return list(_settings()) or [*_names(), *_database(), *_celery(), *_tasks(), *_entries(), *_retention()]
 
 
 @checks.register("jobs", deploy=True)
@@ -67,6 +71,17 @@ def _is_sound(name: str, value: Any) -> bool:
         case "JOBS_DATABASE":
             return value in connections
     return bool(value.strip())
+
+
+def _names() -> Iterator[CheckMessage]:
+    """Ours are installed under their long names, whichever was typed."""
+    if apps.is_installed("health") and not apps.is_installed("teei.health"):
+        message = "'health' in INSTALLED_APPS is this project's own package, which hides ours, so nothing is watched."
+        yield Warning(message, hint="Add 'teei.health' to INSTALLED_APPS.", id="teei.W020")
+    scheduler = current_app.conf.beat_scheduler
+    if scheduler in conf.SCHEDULER_NAMES and scheduler.startswith("jobs.") and import_module("jobs") is not teei.jobs:
+        message = f"Beat cannot find {scheduler!r}: this project's own 'jobs' package hides ours."
+        yield Error(message, hint="Set CELERY_BEAT_SCHEDULER = 'teei.jobs.beat.Scheduler'.", id="teei.E021")
 
 
 def _database() -> Iterator[CheckMessage]:
@@ -112,7 +127,7 @@ def _tasks() -> Iterator[CheckMessage]:
 
 
 def _entries() -> Iterator[CheckMessage]:
-    table = entries.read(current_app._get_current_object())
+    table = entries.read(this_app())
     # Warnings, because an error would stop `migrate`, and one broken entry never stops the rest.
     for name, problem in table.problems.items():
         yield Warning(f"It cannot be scheduled. {problem}", obj=f"CELERY_BEAT_SCHEDULE[{name!r}]", id="teei.W005")
@@ -133,7 +148,7 @@ def _retention() -> Iterator[CheckMessage]:
 
 def _scheduled_calls() -> Iterator[CheckMessage]:
     registry.load()
-    for name, pin in entries.read(current_app._get_current_object()).pins.items():
+    for name, pin in entries.read(this_app()).pins.items():
         where, policy = f"CELERY_BEAT_SCHEDULE[{name!r}]", registry.policy(pin["task"])
         if task := current_app.tasks.get(pin["task"]):
             try:
@@ -152,7 +167,7 @@ def _scheduler() -> Iterator[CheckMessage]:
         getattr(settings, name) for name in ("CELERY_BEAT_SCHEDULER", "CELERYBEAT_SCHEDULER") if hasattr(settings, name)
     }
     for other in sorted(map(str, named - set(conf.SCHEDULER_NAMES))):
-        hint = "Set only CELERY_BEAT_SCHEDULER = 'jobs.beat.Scheduler', and remove any -S flag from beat's command."
+        hint = "Set only CELERY_BEAT_SCHEDULER = 'teei.jobs.beat.Scheduler', and drop any -S flag from beat's command."
         yield Warning(f"A beat may start with another scheduler, {other}.", hint=hint, id="teei.W007")
 
 

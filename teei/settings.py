@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from teei import env, schedule, sentry
+from teei import env, extra, schedule, sentry
 
 PACKAGE_DIR = Path(__file__).resolve().parent
 
@@ -27,8 +27,8 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django.contrib.postgres",
     "django_celery_beat",
-    "jobs",
-    "health",
+    "teei.jobs",
+    "teei.health",
     "teei.operations",
     "teei.tutoring",
     "teei.mentorship",
@@ -37,7 +37,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "whitenoise.middleware.WhiteNoiseMiddleware",
+    *(["whitenoise.middleware.WhiteNoiseMiddleware"] if extra.has("whitenoise") else []),  # wsgi.py insists on it.
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -73,7 +73,7 @@ _database = env.database("DATABASE_URL")
 DATABASES = {
     "default": {
         **_database,
-        "OPTIONS": {"connect_timeout": 5, **_database.get("OPTIONS", {})},
+        "OPTIONS": {"connect_timeout": 5, **_database["OPTIONS"]},
         "CONN_MAX_AGE": 60,
         "CONN_HEALTH_CHECKS": True,
         "DISABLE_SERVER_SIDE_CURSORS": True,  # They do not survive PgBouncer's transaction pooling.
@@ -121,7 +121,7 @@ JOBS_TASKS = {"jobs.outbox.mail": {"lane": "mail"}}
 
 CELERY_BROKER_URL = REDIS_URL
 CELERY_TIMEZONE = TIME_ZONE
-CELERY_BEAT_SCHEDULER = "jobs.beat.Scheduler"
+CELERY_BEAT_SCHEDULER = "teei.jobs.beat.Scheduler"
 CELERY_BEAT_SCHEDULE = schedule.PINNED if JOBS_DEPLOYMENT == JOBS_OWNER else {}
 CELERY_RESULT_EXPIRES = None  # There is no result backend, so beat need not add a task to clean one.
 CELERY_WORKER_SEND_TASK_EVENTS = True  # For Flower.

@@ -9,7 +9,7 @@ admin.site.site_header = admin.site.site_title = "teei"
 urlpatterns = [
     path("", home, name="home"),
     path("admin/", admin.site.urls),
-    path("health/", include("health.urls")),
+    path("health/", include("teei.health.urls")),
     path("join/<token>/", join, name="join"),
     re_path(r"^join(?:/(?P<token>.*))?$", join),  # A link that was cut short, or picked something up.
 ]

@@ -10,7 +10,6 @@ from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import Any
 
-import sentry_sdk
 from celery import Task
 from celery.exceptions import SoftTimeLimitExceeded
 from django.conf import settings
@@ -19,18 +18,19 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone, translation
 from kombu.utils.json import loads
 
-from jobs import db, fence, keys, signals
-from jobs.context import Run
-from jobs.errors import AttemptLost, Fenced, GiveUp, NotDispatched, OutOfBudget, RetryLater
-from jobs.ledger import ending as endings
-from jobs.ledger.ending import Ending
-from jobs.ledger.hold import Hold
-from jobs.ledger.reaping import timed_out
-from jobs.models import Attempt, Ended
-from jobs.policy import Policy
-from jobs.text import storable, summary
-from jobs.worker import process
-from jobs.worker.heartbeat import heartbeat
+from teei.jobs import db, fence, keys, signals
+from teei.jobs.compat import sentry
+from teei.jobs.context import Run
+from teei.jobs.errors import AttemptLost, Fenced, GiveUp, NotDispatched, OutOfBudget, RetryLater
+from teei.jobs.ledger import ending as endings
+from teei.jobs.ledger.ending import Ending
+from teei.jobs.ledger.hold import Hold
+from teei.jobs.ledger.reaping import timed_out
+from teei.jobs.models import Attempt, Ended
+from teei.jobs.policy import Policy
+from teei.jobs.text import storable, summary
+from teei.jobs.worker import process
+from teei.jobs.worker.heartbeat import heartbeat
 
 logger = logging.getLogger("jobs")
 
@@ -88,8 +88,7 @@ class Execution:
             stack.enter_context(heartbeat.keeping(self.hold, self.policy.lease))
         if may_kill and self.policy.time_limit:
             stack.enter_context(process.killed_after(self.policy.time_limit))
-        if sentry_sdk.is_initialized():
-            stack.enter_context(sentry_sdk.isolation_scope())
+        stack.enter_context(sentry.own_scope())
         if not self.policy.plain:
             stack.enter_context(translation.override(settings.LANGUAGE_CODE))
             stack.enter_context(timezone.override(None))

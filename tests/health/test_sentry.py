@@ -7,11 +7,11 @@ import sentry_sdk
 from django_celery_beat.models import PeriodicTask
 from django_celery_beat.tzcrontab import TzAwareCrontab
 
-from health import checkins as receivers
-from health import monitors
-from jobs import operations, timetable
-from jobs.models import Run
-from jobs.policy import Policy
+from teei.health import monitors
+from teei.jobs import operations, timetable
+from teei.jobs.compat import sentry
+from teei.jobs.models import Run
+from teei.jobs.policy import Policy
 from tests.club import tasks as club
 from tests.club.models import Note
 from tests.health import tasks
@@ -76,7 +76,7 @@ def test_a_job_finishes_while_sentry_hangs_and_after_it_refuses(scene, web):
 @pytest.mark.parametrize("guarded", [True, False])
 def test_an_error_does_not_carry_arguments_among_its_variables(scene, web, monkeypatch, guarded):
     if not guarded:
-        monkeypatch.setattr(receivers, "_without_arguments", lambda event, hint: event)
+        monkeypatch.setattr(sentry, "_without_arguments", lambda event, hint: event)
     secret = "-".join(["hunter", "two"])  # The SDK sends the source around each frame.
     with sentry_at(web):
         tasks.careful.enqueue(secret)
