@@ -1,5 +1,5 @@
-from jobs import Run
 from teei.common.meetings import Meeting, Meetings
+from teei.jobs import Run
 
 
 def settle(run: Run, meetings: Meetings) -> None:

@@ -10,10 +10,10 @@ from django.db.models.functions import Coalesce
 from django.urls import reverse
 from django.utils import timezone
 
-from jobs import Handle
-from jobs.outbox import send_mail
 from teei.common.calendar import ENDS_AFTER_IT_STARTS, LIVE, NOT_AGES_AWAY, Status
 from teei.common.people import Person
+from teei.jobs import Handle
+from teei.jobs.outbox import send_mail
 from teei.services.video import Video
 
 DOORS_OPEN = timedelta(minutes=15)

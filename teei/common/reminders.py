@@ -3,8 +3,8 @@ from operator import methodcaller
 
 from django.conf import settings
 
-from jobs import GiveUp, Run
 from teei.common.meetings import REMINDERS, ROLES, Meetings
+from teei.jobs import GiveUp, Run
 
 
 def remind(run: Run, meetings: Meetings) -> None:

@@ -1,8 +1,8 @@
 from django.conf import settings
 
-from jobs import Run, job
-from jobs.outbox import delegate
 from teei.evenhall.models import Sync
+from teei.jobs import Run, job
+from teei.jobs.outbox import delegate
 
 
 @job(time_limit=300, attempts=8, backoff=30)

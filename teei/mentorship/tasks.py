@@ -1,8 +1,8 @@
 """Each job names its deployment, so that it waits for the mentorship worker and never falls back to another."""
 
-from jobs import Run, job
 from teei.common.attendance import settle
 from teei.common.reminders import remind
+from teei.jobs import Run, job
 from teei.mentorship.models import Session
 from teei.services.video import Video
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from functools import wraps
 
-from jobs import Run
+from teei.jobs import Run
 from teei.operations.models import Feature, FeatureFlag
 
 __all__ = ["Feature", "behind", "is_on", "report_off"]

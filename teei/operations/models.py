@@ -6,8 +6,8 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
-from jobs.outbox import send_mail
 from teei.common.mail import compose
+from teei.jobs.outbox import send_mail
 
 # After an outage every job is stale for a moment. One that still is at the monitor's next round is worth a person.
 ESCALATE_AFTER = timedelta(minutes=4)

@@ -9,10 +9,10 @@ from django.templatetags.static import static
 from django.utils import timezone
 from redis import Redis
 
-import health
-from jobs import GiveUp, Run, job
-from jobs.outbox import fetch
+from teei import health
 from teei.common.calendar import Status
+from teei.jobs import GiveUp, Run, job
+from teei.jobs.outbox import fetch
 from teei.mentorship.models import Session
 from teei.operations.models import StaleJob
 from teei.tutoring.models import Booking, Opening

@@ -4,7 +4,7 @@ import time
 from django.conf import settings
 from django.utils import timezone
 
-from jobs.outbox import fetch
+from teei.jobs.outbox import fetch
 from teei.probes.models import Round, Server, Snapshot
 
 MOST_BYTES = 256 * 1024

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.utils import timezone
 
-from jobs import Run, job
+from teei.jobs import Run, job
 from teei.probes.models import Round, Server, Snapshot
 from teei.probes.probing import probe
 

@@ -2,8 +2,8 @@ from typing import Any
 
 from django.conf import settings
 
-from jobs import GiveUp
-from jobs.outbox import Reply, fetch
+from teei.jobs import GiveUp
+from teei.jobs.outbox import Reply, fetch
 
 TIMEOUT = 5
 

@@ -2,9 +2,9 @@
 
 from django.conf import settings
 
-from jobs import GiveUp, Run, job
 from teei.common.attendance import settle
 from teei.common.reminders import remind
+from teei.jobs import GiveUp, Run, job
 from teei.operations.flags import Feature, behind, is_on, report_off
 from teei.services.push import Push
 from teei.services.video import Video

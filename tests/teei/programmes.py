@@ -8,8 +8,8 @@ from django.db import connection
 from django.db.models import DateTimeField, F
 from django.utils import timezone
 
-from jobs.models import Run
 from teei.common.meetings import Status
+from teei.jobs.models import Run
 from teei.mentorship.models import Mentee, Mentor, Session
 from teei.tutoring.models import Booking, Learner, Opening, Tutor
 

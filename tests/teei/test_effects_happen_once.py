@@ -6,10 +6,10 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from jobs import job
-from jobs.testing import assert_once
-from jobs.testing.snapshot import Snapshot
 from teei.common.meetings import Status
+from teei.jobs import job
+from teei.jobs.testing import assert_once
+from teei.jobs.testing.snapshot import Snapshot
 from teei.mentorship import tasks as mentorship
 from teei.mentorship.models import Session
 from teei.operations import tasks as operations

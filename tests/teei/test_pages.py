@@ -5,9 +5,9 @@ from django.contrib import admin
 from django.contrib.auth.models import Permission, User
 from django.urls import reverse
 
-from jobs.models import Run
-from jobs.testing import enqueued
 from teei.common.meetings import Status
+from teei.jobs.models import Run
+from teei.jobs.testing import enqueued
 from teei.mentorship.models import Mentee, Mentor, Session
 from teei.operations import demo
 from teei.operations.models import StaleJob

@@ -7,9 +7,9 @@ import pytest
 from celery import current_app
 from celery.schedules import crontab
 
-from jobs import registry
-from jobs.beat import Scheduler
-from jobs.models import Cursor, Run
+from teei.jobs import registry
+from teei.jobs.beat import Scheduler
+from teei.jobs.models import Cursor, Run
 from teei.schedule import GROUPS, PINNED
 from tests.support.engine import LONG_AGO, SimulatedBeat, at
 from tests.teei.environments import load

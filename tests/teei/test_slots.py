@@ -2,8 +2,8 @@
 
 import pytest
 
-from jobs.testing import run_job
 from teei.common.meetings import Status
+from teei.jobs.testing import run_job
 from teei.tutoring import tasks
 from teei.tutoring.models import Booking, Learner, RecurringBooking, Tutor
 from tests.teei.programmes import DAY, ROOM, booking, fresh, minutes, person, queued_mail, unanswered

@@ -6,8 +6,8 @@ import pytest
 from django.db import IntegrityError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from jobs.testing import run_job
 from teei.common.meetings import Status
+from teei.jobs.testing import run_job
 from teei.mentorship.models import Mentee, Mentor, Session
 from teei.operations.tasks import probe_calendars
 from teei.tutoring.models import Booking, Learner, Tutor

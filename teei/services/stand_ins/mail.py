@@ -4,7 +4,7 @@ from django.conf import settings
 from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
 
-from jobs.outbox import fetch
+from teei.jobs.outbox import fetch
 
 
 class EmailBackend(BaseEmailBackend):

@@ -4,7 +4,7 @@ from django.core.mail import EmailMessage
 from django.db import models
 from django.utils import timezone
 
-from jobs.outbox import send_mail
+from teei.jobs.outbox import send_mail
 from teei.tutoring.models.people import Learner
 
 

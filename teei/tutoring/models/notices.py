@@ -5,7 +5,7 @@ from uuid import uuid4, uuid5
 from django.db import models
 from django.utils import timezone
 
-from jobs.outbox import send_mail
+from teei.jobs.outbox import send_mail
 from teei.services.push import DeviceGone, Push
 from teei.tutoring.models.people import Learner, Tutor
 

@@ -4,9 +4,9 @@ from typing import Self
 from django.db import models
 from django.db.models import Max, Q
 
-from jobs.outbox import send_mail
 from teei.common.meetings import Status
 from teei.common.people import Person
+from teei.jobs.outbox import send_mail
 
 LAPSED_AFTER = timedelta(days=30)
 LOST_AFTER = timedelta(days=90)

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 from django.db import models
 from django.utils import timezone
 
-from jobs.outbox import send_mail
+from teei.jobs.outbox import send_mail
 from teei.tutoring.models.bookings import Booking
 from teei.tutoring.models.people import Learner, Tutor
 

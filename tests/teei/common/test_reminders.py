@@ -1,7 +1,7 @@
 import pytest
 
-from jobs import GiveUp
 from teei.common.meetings import Status
+from teei.jobs import GiveUp
 from teei.mentorship import tasks as mentorship
 from teei.tutoring import tasks as tutoring
 from teei.tutoring.models import Booking, Learner, Tutor

@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 
-from jobs.testing import enqueued
 from teei.evenhall.models import Referral, Sync
 from teei.evenhall.models import Status as Stage
+from teei.jobs.testing import enqueued
 from teei.mentorship.models import Mentee, Mentor, Session
 from teei.operations.models import FeatureFlag
 from teei.services.video import Video

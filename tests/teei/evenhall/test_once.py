@@ -1,6 +1,6 @@
-from jobs.testing import assert_once
 from teei.evenhall.models import Change, Referral
 from teei.evenhall.tasks import sync
+from teei.jobs.testing import assert_once
 
 
 def test_a_days_sync_moves_each_referral_once(partner):

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from jobs.models import Run
 from teei.evenhall import demo
 from teei.evenhall.models import Change, Referral, Sync
 from teei.evenhall.tasks import sync
+from teei.jobs.models import Run
 from tests.jobs.outbox.retries import endings, last_reason, skip_wait
 from tests.jobs.outbox.servers import answer
 

@@ -2,7 +2,7 @@ import pytest
 from django.apps import apps
 from django.core.management import CommandError, call_command
 
-from jobs.models import Run, Sweep
+from teei.jobs.models import Run, Sweep
 from teei.schedule import PINNED
 from teei.tutoring.models import Booking, Tutor
 

@@ -3,8 +3,8 @@ from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 from django.test.utils import CaptureQueriesContext
 
-from jobs import GiveUp
 from teei.common.meetings import Status
+from teei.jobs import GiveUp
 from teei.operations import tasks
 from teei.tutoring.models import Booking, Opening
 from tests.jobs.outbox.servers import answer, web_server

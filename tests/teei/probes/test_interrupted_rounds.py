@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from jobs import db, operations
-from jobs.models import Attempt, Ticket
+from teei.jobs import db, operations
+from teei.jobs.models import Attempt, Ticket
 from teei.probes.models import Round, Snapshot
 from teei.probes.tasks import finish_round, probe_round
 from tests.jobs.outbox.retries import endings

@@ -4,7 +4,7 @@ import pytest
 from django.db import IntegrityError, connection
 from django.utils import timezone
 
-from jobs.testing import assert_once, run_job
+from teei.jobs.testing import assert_once, run_job
 from teei.probes.models import Round, Server, Snapshot
 from teei.probes.tasks import finish_round, probe_round
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from jobs.testing import run_job
+from teei.jobs.testing import run_job
 from teei.probes.models import Round, Server, Snapshot
 from teei.probes.tasks import finish_round, probe_round, prune_snapshots
 

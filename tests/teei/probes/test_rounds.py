@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from jobs import db
-from jobs.models import Run, Ticket
+from teei.jobs import db
+from teei.jobs.models import Run, Ticket
 from teei.probes import demo
 from teei.probes.models import Round, Server, Snapshot
 from teei.probes.tasks import probe_round

@@ -4,7 +4,7 @@ import pytest
 from django.core.mail import EmailMessage
 from django.core.management import CommandError, call_command
 
-from jobs.outbox import fetch, send_mail
+from teei.jobs.outbox import fetch, send_mail
 from teei.services.video import Video
 from tests.teei.programmes import minutes
 

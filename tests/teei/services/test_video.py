@@ -1,7 +1,7 @@
 import pytest
 
-from jobs import GiveUp
 from teei.common.meetings import Status
+from teei.jobs import GiveUp
 from teei.mentorship.tasks import clean_up_rooms
 from teei.services.video import Video
 from teei.tutoring.models import Booking, Recording

@@ -3,9 +3,9 @@ from threading import Barrier, Lock
 
 import pytest
 
-from jobs import GiveUp, registry
-from jobs.models import Run
-from jobs.worker.execution import Execution
+from teei.jobs import GiveUp, registry
+from teei.jobs.models import Run
+from teei.jobs.worker.execution import Execution
 from teei.operations.models import FeatureFlag
 from teei.tutoring.models import Learner, Notice, PushMessage, Tutor
 from teei.tutoring.tasks import announce, retry_pushes

@@ -1,7 +1,7 @@
 import pytest
 
-from jobs.models import Ticket
 from teei.common.meetings import Status
+from teei.jobs.models import Ticket
 from teei.tutoring.models import Booking, Learner, LifecycleEmail
 from teei.tutoring.tasks import deliver_lifecycle_emails, win_back_learners
 from tests.teei.programmes import DAY, booking, minutes, person, recipients
