@@ -25,7 +25,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
-    "django.contrib.postgres",
+    "django.contrib.postgres",  # Django 6 refuses exclusion constraints without it.
     "django_celery_beat",
     "teei.jobs",
     "teei.health",

@@ -3,8 +3,10 @@ from typing import Any
 from django.contrib import admin, messages
 from django.db import connection, models, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.defaultfilters import pluralize
 
 from teei.common.forms import EditForm, UpcomingField
+from teei.common.meetings import Meeting
 
 
 class InUse(Exception):
@@ -76,6 +78,18 @@ class SiteAdmin(admin.ModelAdmin):
 class PersonAdmin(SiteAdmin):
     list_display = ["name", "email", "time_zone"]
     search_fields = ["name", "email"]
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        obj.save()
+        if not change or obj.email == form.initial["email"]:
+            return
+        for model in (link.related_model for link in obj._meta.related_objects):
+            if issubclass(model, Meeting) and (count := model.objects.forget_links_of(obj)):
+                messages.warning(
+                    request,
+                    f"The links for {count} confirmed {model.noun}{pluralize(count)} went to the old address. "
+                    "Reminders will go to the new one. For any that is soon, use Send links again.",
+                )
 
 
 class LogAdmin(admin.ModelAdmin):

@@ -41,6 +41,5 @@ ENDS_AFTER_IT_STARTS = models.CheckConstraint(
 )
 
 # A constraint cannot read the clock, so the forms hold the nearer limits.
-NOT_AGES_AWAY = models.CheckConstraint(
-    condition=~BOUND | Q(ends_at__lt=datetime(2200, 1, 1, tzinfo=UTC)), name="%(class)s_not_ages_away"
-)
+AGES_AWAY = datetime(2200, 1, 1, tzinfo=UTC)
+NOT_AGES_AWAY = models.CheckConstraint(condition=~BOUND | Q(ends_at__lt=AGES_AWAY), name="%(class)s_not_ages_away")

@@ -142,10 +142,10 @@ def link_mail(meeting: Meeting, role: str) -> str:
     outcome = meeting.link_outcome(role)
     if outcome not in (None, "succeeded"):
         return "Could not be sent. Check the address, and send the links again."
+    if not outcome and meeting.status == Status.CONFIRMED and getattr(meeting, f"{role}_link_mail"):
+        return "Waiting for the mail server"
     if outcome or meeting.told_in_time(role):
         return "Sent"
-    if meeting.status == Status.CONFIRMED and getattr(meeting, f"{role}_link_mail"):
-        return "Waiting for the mail server"
     return "Goes when the request is accepted" if meeting.status == Status.REQUESTED else "None on record"
 
 
@@ -154,4 +154,6 @@ def attendance(meeting: Meeting, role: str) -> str:
         return f"Joined {when(joined_at)}"
     if meeting.status in (Status.NO_SHOW, Status.NO_LINK):
         return "Absent" if meeting.told_in_time(role) else "Absent, but had no link in time that we know of"
-    return "Has not joined" if meeting.status in LIVE else "Did not join"
+    if meeting.status == Status.NO_ROOM:
+        return "Had no room to join"
+    return "Has not joined" if meeting.status in LIVE else "Not expected: it was called off"

@@ -50,9 +50,18 @@ class Meetings(models.QuerySet[Any]):
         raise NotImplementedError
 
     def with_link_on_its_way(self, now: datetime) -> Self:
-        host = Q(host_link_mail__isnull=False, host_told_in_time=False)
-        guest = Q(guest_link_mail__isnull=False, guest_told_in_time=False)
-        return self.confirmed().filter(host | guest, starts_at__gt=now + DOORS_OPEN)
+        either = Q(host_link_mail__isnull=False) | Q(guest_link_mail__isnull=False)
+        return self.confirmed().filter(either, starts_at__gt=now + DOORS_OPEN)
+
+    def forget_links_of(self, person: Person) -> int:
+        """For a change of address: what went to the old one may never have reached them."""
+        return sum(
+            self.confirmed()
+            .filter(**{field: person})
+            .update(**{f"{role}_link_mail": None, f"{role}_told_in_time": False})
+            for role, field in self.model.people.items()
+            if isinstance(person, self.model._meta.get_field(field).related_model)
+        )
 
     def to_settle(self, now: datetime) -> Self:
         return self.confirmed().filter(ends_at__lte=now - OVERRUN).with_people()
@@ -76,7 +85,7 @@ class Meeting(models.Model):
     room_deleted_at = models.DateTimeField(null=True, blank=True)
     host_joined_at = models.DateTimeField(null=True, blank=True)
     guest_joined_at = models.DateTimeField(null=True, blank=True)
-    # The outbox's run for the latest mail with this person's link.
+    # The outbox's run for the latest mail with this person's link, until that is seen to have left in time.
     host_link_mail = models.UUIDField(null=True, editable=False)
     guest_link_mail = models.UUIDField(null=True, editable=False)
     host_told_in_time = models.BooleanField(default=False, db_default=False, editable=False)
@@ -205,17 +214,15 @@ class Meeting(models.Model):
     def link_outcome(self, role: str) -> str | None:
         """How the latest mail with the link ended, if there is one and it has."""
         mail = getattr(self, f"{role}_link_mail")
-        return Handle(mail).outcome if mail else None
+        return Handle(id=mail).outcome if mail else None
 
     def note_links_sent(self) -> None:
         """Queued is not sent: a link counts once the mail server is seen to have it, before the doors open."""
         for role in ROLES:
-            if (
-                not self.told_in_time(role)
-                and self.link_outcome(role) == "succeeded"
-                and timezone.now() < self.opens_at
-            ):
-                self.change(Status.CONFIRMED, **{f"{role}_told_in_time": True})
+            if self.link_outcome(role) == "succeeded" and timezone.now() < self.opens_at:
+                mail = f"{role}_link_mail"
+                still_the_latest = self.row.confirmed().filter(**{mail: getattr(self, mail)})
+                still_the_latest.update(**{mail: None, f"{role}_told_in_time": True})
 
     def told_in_time(self, role: str) -> bool:
         return getattr(self, f"{role}_told_in_time")

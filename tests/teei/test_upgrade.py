@@ -10,8 +10,8 @@ from teei.common.meetings import Status
 from teei.jobs.testing import run_job
 from teei.mentorship.models import Mentee, Mentor, Session
 from teei.operations.tasks import probe_calendars
-from teei.tutoring.models import Booking, Learner, Tutor
-from tests.teei.programmes import DAY, person, queued_mail, times
+from teei.tutoring.models import Booking, Learner, Notice, Tutor
+from tests.teei.programmes import DAY, fresh, minutes, person, queued_mail, times
 
 PEOPLE = {Booking: (Tutor, Learner), Session: (Mentor, Mentee)}
 
@@ -47,3 +47,13 @@ def test_every_row_comes_through_whole_and_a_clash_can_be_found_and_called_off(m
     stored(3, 3)  # Release 1 runs on for a while, knows no new column, and is held to the constraints.
     with pytest.raises(IntegrityError, match="in_one_place"):
         stored(3, 3)
+
+
+def test_a_notice_that_is_ages_away_comes_through_and_can_be_corrected(staff, request):
+    request.addfinalizer(migrate)
+    old = migrate(("tutoring", "0001_initial")).get_model("tutoring.Notice")
+    old.objects.create(tutor_id=person(Tutor).pk, until=datetime(9999, 1, 1, tzinfo=UTC))
+    migrate()
+    notice = Notice.objects.get(until__year=9999)
+    staff.edit(notice, until=minutes(30))
+    assert fresh(notice).until < minutes(31)

@@ -2,6 +2,7 @@ import datetime
 
 import django.contrib.postgres.constraints
 import django.contrib.postgres.fields.ranges
+from django.contrib.postgres.operations import AddConstraintNotValid
 from django.db import migrations, models
 
 # Rows that would break the new constraints are kept, and exempted. Of two that overlap, that is the later one made.
@@ -96,6 +97,13 @@ class Migration(migrations.Migration):
                 ],
                 db_index=True,
                 max_length=10,
+            ),
+        ),
+        AddConstraintNotValid(  # Stored notices are not checked.
+            model_name="notice",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("until__lt", datetime.datetime(2200, 1, 1, 0, 0, tzinfo=datetime.UTC))),
+                name="notice_not_ages_away",
             ),
         ),
         migrations.RunSQL(EXEMPT, migrations.RunSQL.noop),

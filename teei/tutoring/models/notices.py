@@ -5,6 +5,7 @@ from uuid import uuid4, uuid5
 from django.db import models
 from django.utils import timezone
 
+from teei.common.calendar import AGES_AWAY
 from teei.jobs.outbox import send_mail
 from teei.services.push import DeviceGone, Push
 from teei.tutoring.models.people import Learner, Tutor
@@ -26,6 +27,7 @@ class Notice(models.Model):
 
     class Meta:
         verbose_name = "available-now notice"
+        constraints = [models.CheckConstraint(condition=models.Q(until__lt=AGES_AWAY), name="notice_not_ages_away")]
 
     def __str__(self) -> str:
         return f"{self.tutor} is available for a lesson now"

@@ -159,3 +159,31 @@ def test_someone_who_may_only_look_gets_no_link_and_no_button(transactional_db, 
     assert (lesson.tutor.name in pages, "/join/" in pages, "formaction" in pages) == (True, False, False)
     assert client.post(address(lesson, "step/cancel")).status_code == 403
     assert fresh(lesson).status == Status.CONFIRMED
+
+
+def test_a_link_that_is_sent_again_is_not_called_sent_until_it_has_left(staff, work, settle):
+    lesson = staff.lesson(DAY)
+    work()
+    settle(lesson)
+    assert staff.read(lesson).count(">Sent<") == 2
+    staff.act("send_links", lesson)
+    assert staff.read(lesson).count("Waiting for the mail server") == 2
+    work()
+    assert staff.read(lesson).count(">Sent<") == 2
+
+
+@both
+@pytest.mark.parametrize("seen_to_leave", [True, False])
+def test_a_link_that_went_to_a_wrong_address_stops_counting_when_that_is_corrected(
+    staff, work, settle, confirm, seen_to_leave
+):
+    meeting = confirm(staff, 30)
+    work()  # A relay takes mail for any address.
+    if seen_to_leave:
+        settle(meeting)
+    assert "Send links again" not in staff.edit(meeting.person("host"), name="Renamed")
+    assert "Send links again" in staff.edit(meeting.person("guest"), email="corrected@example.test")
+    meeting.note_links_sent()  # A run that read the row before the correction.
+    settle(meeting)
+    let_pass(120, meeting)
+    assert settle(fresh(meeting)) == ["host"]

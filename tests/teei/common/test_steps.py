@@ -74,3 +74,8 @@ def test_a_request_that_was_stored_beside_another_lesson_cannot_be_accepted(staf
 def test_a_referral_shows_its_reference(staff):
     referral = Referral.objects.create(learner="Olena", course="Care work")
     assert all(str(referral.reference) in staff.read(page) for page in (referral, Referral))
+
+
+def test_the_page_blames_nobody_for_a_lesson_that_was_called_off_or_had_no_room(staff):
+    for status, says in [(Status.CANCELLED, "Not expected"), (Status.NO_ROOM, "no room to join")]:
+        assert staff.read(booking(-DAY, status=status)).count(says) == 2

@@ -112,3 +112,8 @@ def test_a_request_cannot_be_accepted_after_its_start(staff):
     late = booking(-1, status=Status.REQUESTED, answer_by=minutes(-1))
     page = staff.act("accept", late)
     assert (fresh(late).status, queued_mail(), "its start has passed" in page) == (Status.REQUESTED, 0, True)
+
+
+def test_the_database_refuses_a_notice_until_the_year_9999(db):
+    with pytest.raises(IntegrityError, match="not_ages_away"):
+        Notice.objects.create(tutor=person(Tutor), until=LAST_DAY)

@@ -2,6 +2,7 @@ import pytest
 from django.apps import apps
 from django.core.management import CommandError, call_command
 
+from teei.common.demo import quarter_hours
 from teei.jobs.models import Run, Sweep
 from teei.schedule import PINNED
 from teei.tutoring.models import Booking, Tutor
@@ -26,7 +27,9 @@ def test_it_refuses_production():
     assert not Tutor.objects.exists()
 
 
-def test_it_passes_over_disarmed_jobs_and_running_it_again_adds_nothing(demo, settings, capsys):
+def test_it_passes_over_disarmed_jobs_and_running_it_again_adds_nothing(demo, settings, capsys, monkeypatch):
+    for programme in ("tutoring", "mentorship"):  # Two hours of the timetable are enough here.
+        monkeypatch.setattr(f"teei.{programme}.demo.quarter_hours", lambda now: quarter_hours(now)[5:13])
     settings.JOBS_ARMED = ["default"]
     call_command("demo")
     assert "tutoring-send-reminders was not queued" in capsys.readouterr().out
