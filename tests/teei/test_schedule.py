@@ -7,9 +7,9 @@ import pytest
 from celery import current_app
 from celery.schedules import crontab
 
-from jobs import registry
-from jobs.beat import Scheduler
-from jobs.models import Cursor, Run
+from teei.jobs import registry
+from teei.jobs.beat import Scheduler
+from teei.jobs.models import Cursor, Run
 from teei.schedule import GROUPS, PINNED
 from tests.support.engine import LONG_AGO, SimulatedBeat, at
 from tests.teei.environments import load
@@ -24,18 +24,20 @@ MINUTES = {
     "rounds": range(0, 1440, 5),
     "digest": [6 * 60 + 2],
     "partner": [2 * 60 + 7],
+    "pruning": [3 * 60 + 9],
 }
 TABLE = {
     "maintenance": """tutoring-settle-attendance mentorship-settle-attendance tutoring-expire-requests
         tutoring-extend-recurring-bookings tutoring-win-back-learners tutoring-delete-recordings
         site-check-stale-jobs""",
     "lessons": """tutoring-create-rooms tutoring-send-reminders mentorship-send-reminders tutoring-retry-pushes
-        mentorship-clean-up-rooms""",
+        tutoring-clean-up-rooms mentorship-clean-up-rooms""",
     "lifecycle": """tutoring-deliver-lifecycle-emails site-probe-database site-probe-broker site-probe-web
         site-probe-calendars""",
     "rounds": "probe-round site-monitor-programmes",
     "digest": "tutoring-send-digests",
     "partner": "evenhall-sync",
+    "pruning": "probe-prune-snapshots",
 }
 SCHEDULE_OF = {name: schedule for schedule, names in TABLE.items() for name in names.split()}
 PROGRAMME_SCHEDULES = {"maintenance": 4, "lessons": 4, "lifecycle": 2}

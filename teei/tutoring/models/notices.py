@@ -5,9 +5,13 @@ from uuid import uuid4, uuid5
 from django.db import models
 from django.utils import timezone
 
-from jobs.outbox import send_mail
+from teei.common.calendar import AGES_AWAY
+from teei.jobs.outbox import send_mail
 from teei.services.push import DeviceGone, Push
 from teei.tutoring.models.people import Learner, Tutor
+
+# With less than this left of a notice, a push that fails goes by email, while there is time to act on it.
+LAST_CHANCE = timedelta(minutes=30)
 
 
 def in_an_hour() -> datetime:
@@ -23,6 +27,7 @@ class Notice(models.Model):
 
     class Meta:
         verbose_name = "available-now notice"
+        constraints = [models.CheckConstraint(condition=models.Q(until__lt=AGES_AWAY), name="notice_not_ages_away")]
 
     def __str__(self) -> str:
         return f"{self.tutor} is available for a lesson now"
@@ -39,7 +44,10 @@ class Notice(models.Model):
         if push and learner.device:
             PushMessage(notice=self, learner=learner).send(push)
         else:
-            send_mail(learner.letter("available_now", notice=self), key=f"notice-{self.pk}:{learner.key}")
+            self.mail(learner)
+
+    def mail(self, learner: Learner) -> None:
+        send_mail(learner.letter("available_now", notice=self), key=f"notice-{self.pk}:{learner.key}")
 
 
 class PushMessages(models.QuerySet):
@@ -51,6 +59,7 @@ class PushMessage(models.Model):
     class State(models.TextChoices):
         SENT = "sent"
         FAILED = "failed", "Failed, to be retried"
+        MAILED = "mailed", "Sent by email instead"
         ABANDONED = "abandoned"
 
     notice = models.ForeignKey(Notice, models.CASCADE, related_name="pushes")
@@ -70,15 +79,24 @@ class PushMessage(models.Model):
         try:
             push.send(name, self.learner.device, str(self.notice))
         except OSError as error:
-            self.record(self.State.ABANDONED if isinstance(error, DeviceGone) else self.State.FAILED, str(error))
+            if isinstance(error, DeviceGone) or self.notice.until - timezone.now() < LAST_CHANCE:
+                self.mail_instead(str(error))
+            else:
+                self.record(self.State.FAILED, str(error))
         else:
             self.record(self.State.SENT)
 
-    def retry(self, push: Push) -> None:
-        if self.notice.is_over() or not (self.learner.wants_news and self.learner.device):
+    def retry(self, push: Push | None) -> None:
+        if self.notice.is_over() or not self.learner.wants_news:
             self.record(self.State.ABANDONED, self.error)
-        else:
+        elif push and self.learner.device:
             self.send(push)
+        else:
+            self.mail_instead(self.error)
+
+    def mail_instead(self, error: str) -> None:
+        self.notice.mail(self.learner)
+        self.record(self.State.MAILED, error)
 
     def record(self, state: str, error: str = "") -> None:
         self.state, self.error = state, error

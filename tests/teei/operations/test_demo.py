@@ -2,7 +2,8 @@ import pytest
 from django.apps import apps
 from django.core.management import CommandError, call_command
 
-from jobs.models import Run, Sweep
+from teei.common.demo import quarter_hours
+from teei.jobs.models import Run, Sweep
 from teei.schedule import PINNED
 from teei.tutoring.models import Booking, Tutor
 
@@ -26,7 +27,9 @@ def test_it_refuses_production():
     assert not Tutor.objects.exists()
 
 
-def test_it_passes_over_disarmed_jobs_and_running_it_again_adds_nothing(demo, settings, capsys):
+def test_it_passes_over_disarmed_jobs_and_running_it_again_adds_nothing(demo, settings, capsys, monkeypatch):
+    for programme in ("tutoring", "mentorship"):  # Two hours of the timetable are enough here.
+        monkeypatch.setattr(f"teei.{programme}.demo.quarter_hours", lambda now: quarter_hours(now)[5:13])
     settings.JOBS_ARMED = ["default"]
     call_command("demo")
     assert "tutoring-send-reminders was not queued" in capsys.readouterr().out
@@ -46,5 +49,8 @@ def test_every_job_succeeds_and_the_programmes_jobs_all_find_work(demo, settings
         (job, "succeeded") for job in pinned
     }
     busy = set(Sweep.objects.filter(done__gt=0).values_list("run__job", flat=True))
-    assert busy >= {job for job in pinned if job.startswith(("teei.tutoring", "teei.mentorship"))}
+    assert "teei.tutoring.tasks.create_room" in busy  # It gets to the first hour's lessons before create_rooms does.
+    assert busy | {"teei.tutoring.tasks.create_rooms"} >= {
+        job for job in pinned if job.startswith(("teei.tutoring", "teei.mentorship"))
+    }
     assert set(Booking.objects.values_list("status", flat=True)) >= {"attended", "no-show", "declined", "requested"}

@@ -3,8 +3,8 @@ from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 from django.test.utils import CaptureQueriesContext
 
-from jobs import GiveUp
 from teei.common.meetings import Status
+from teei.jobs import GiveUp
 from teei.operations import tasks
 from teei.tutoring.models import Booking, Opening
 from tests.jobs.outbox.servers import answer, web_server
@@ -24,11 +24,11 @@ def outcome(probe):
 def test_the_database_probe_finds_a_migration_that_was_not_applied():
     assert outcome(tasks.probe_database) == "succeeded"
     recorder = MigrationRecorder(connection)
-    recorder.record_unapplied("mentorship", "0001_initial")
+    recorder.record_unapplied("evenhall", "0001_initial")
     try:
         assert outcome(tasks.probe_database) == "degraded"
     finally:
-        recorder.record_applied("mentorship", "0001_initial")
+        recorder.record_applied("evenhall", "0001_initial")
 
 
 def test_the_database_probe_finds_connections_running_out(monkeypatch):
