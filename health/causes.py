@@ -56,6 +56,7 @@ class Cause(TextChoices):
     BROKEN_ROW = "broken_row", "Broken row"
     UNKNOWN_TASK = "unknown_task", "Unknown task name"
     ARMED_UNEVENLY = "armed_unevenly", "Armed unevenly"
+    UNSENDABLE = "unsendable", "Cannot be sent"
     ALWAYS_LATE = "always_late", "Slots keep being skipped"
     LONG_PAUSE = "long_pause", "Long pause"
     LONG_RUN = "long_run", "Long run, no limit"
@@ -89,6 +90,7 @@ ADVICE = {
     Cause.BROKEN_ROW: "Correct the periodic task in the admin, or its entry in CELERY_BEAT_SCHEDULE.",
     Cause.UNKNOWN_TASK: "Correct the task's name, or restart the workers with code that has it.",
     Cause.ARMED_UNEVENLY: "Give beat and the workers the same JOBS_ARMED, and restart them.",
+    Cause.UNSENDABLE: "Fix the router, queue or result backend that the error names. The runs then go by themselves.",
     Cause.ALWAYS_LATE: "Give its queue more workers, or raise its max_late or expires.",
     Cause.LONG_PAUSE: "Resume it, or take it out of the schedule if it is no longer wanted.",
     Cause.LONG_RUN: "Cancel the run if it is stuck, and give the task a time_limit.",

@@ -4,11 +4,11 @@ import logging
 
 from django.db import ProgrammingError
 
-from teei.health import snapshot
 from teei.health.causes import Cause, Severity
 from teei.health.verdicts import Assessment, Problem, assess
 from teei.health.wording import sentence
 from teei.jobs import db
+from teei.jobs.reports import snapshot
 from teei.jobs.text import summary
 
 logger = logging.getLogger("health")

@@ -7,10 +7,11 @@ from datetime import datetime
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from teei.health.facts import Lane, Queue, Snapshot
 from teei.health.verdicts import LAST, Assessment, Verdict
+from teei.jobs.reports.snapshot.facts import Lane, Queue, Snapshot
 
 SCALE = "0 ok, 1 warning, 2 critical."
+READY = "Runs that are due and not blocked, in PostgreSQL or in the broker."
 
 Sample = tuple[Sequence[str], float | datetime | None]
 
@@ -49,6 +50,7 @@ def _load(kind: str, places: Iterable[Queue | Lane], now: datetime) -> Iterator[
     waits = [(place, (now - (place.oldest_due or now)).total_seconds()) for place in places]
     yield _gauge(f"{kind}_running_runs", "Runs that are running.", [kind], (([p.name], p.running) for p, _ in waits))
     yield _gauge(f"{kind}_waiting_runs", "Runs that are due.", [kind], (([p.name], p.waiting) for p, _ in waits))
+    yield _gauge(f"{kind}_ready_runs", READY, [kind], (([p.name], p.ready) for p, _ in waits))
     yield _gauge(f"{kind}_wait_seconds", "How long the oldest has waited.", [kind], (([p.name], s) for p, s in waits))
 
 
@@ -63,6 +65,7 @@ def _jobs(verdicts: list[Verdict]) -> Iterator[Metric]:
     yield each("severity", SCALE, (verdict.severity.rank for verdict in verdicts))
     yield each("failures", "Failed runs in a row.", (subject.marker.failures for subject in subjects))
     yield each("waiting_runs", "Runs that are due.", (subject.work.waiting for subject in subjects))
+    yield each("ready_runs", READY, (subject.work.ready for subject in subjects))
     yield each("retrying_runs", "Runs that failed and will try again.", (subject.work.retrying for subject in subjects))
     yield each("unsettled_runs", "Bad runs that nobody has dealt with.", (subject.unsettled for subject in subjects))
     yield each("next_due_timestamp_seconds", "Its next slot.", (verdict.next_due for verdict in verdicts))

@@ -8,7 +8,7 @@ from hashlib import sha256
 from itertools import islice, pairwise
 from typing import Any
 
-from teei.jobs.policies.policy import Policy
+from teei.jobs.reports import Policy
 from teei.jobs.timetable import Cron, Interval, Timetable
 from teei.jobs.timetable.cronline import FIELDS, Field, Values
 

@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from teei.health.causes import RANKS, Cause, Severity, State
-from teei.health.facts import Snapshot, Subject
+from teei.health.judging.eligibility import ineligibility
 from teei.health.judging.findings import Finding, Obstacle
 from teei.health.judging.lateness import lateness
 from teei.health.judging.machinery import Machinery
 from teei.health.judging.outcomes import all_well, troubles
-from teei.health.judging.standing import standing
 from teei.health.wording import sentence
+from teei.jobs.reports.snapshot.facts import Snapshot, Subject
 
 LAST = ("last_run", "last_completed", "last_success", "last_degraded")
 
@@ -121,7 +121,7 @@ def assess(snapshot: Snapshot) -> Assessment:
 
 
 def _judge(subject: Subject, machinery: Machinery) -> Finding:
-    if found := standing(subject, machinery):
+    if found := ineligibility(subject, machinery):
         return found
     findings = filter(None, (lateness(subject, machinery), *troubles(subject, machinery.snapshot.now)))
     return max(findings, key=_weight, default=None) or all_well(subject)
@@ -140,10 +140,9 @@ def _problem(obstacle: Obstacle, severity: Severity, quiet: bool = False) -> Pro
 def _next_due(subject: Subject, found: Finding) -> datetime | None:
     if found.state == State.DISARMED:
         return None
-    if pause := subject.pause:
-        table = subject.timetable if subject.next_due else None
-        return table.after(pause.until) if table and pause.until else None
-    return subject.next_due if subject.periodic else subject.work.next_due
+    if subject.periodic or subject.task.pauses:
+        return subject.task.next_slot
+    return subject.work.next_due
 
 
 def _iso(instant: datetime | None) -> str | None:

@@ -5,7 +5,7 @@ from django.contrib import admin
 from teei.health.admin.views import IncidentAdmin, OverviewAdmin, RunAdmin
 from teei.health.models import Incident, Overview
 from teei.jobs import admin as schedule_pages
-from teei.jobs.models import Run
+from teei.jobs.reports import Run
 
 __all__ = ["register"]
 

@@ -7,9 +7,9 @@ from django.core.paginator import Page, Paginator
 from django.db.models import F, Q, QuerySet
 from django.http import QueryDict
 
-from teei.health.facts import Subject
 from teei.health.models import Alert, Incident, Watch
 from teei.jobs import db
+from teei.jobs.reports.snapshot.facts import Subject
 
 PAGE, ALERTS_SHOWN = 25, 20
 

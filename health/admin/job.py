@@ -3,16 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import F, Max, Q, Sum
-
-from teei.health import snapshot, verdicts
-from teei.health.admin import history, incidents, plots, strips
+from teei.health import verdicts
+from teei.health.admin import incidents, plots, strips
 from teei.health.causes import Cause
-from teei.health.facts import Subject
 from teei.health.verdicts import Verdict
-from teei.jobs.models import Action, Attempt, RunSummary
-from teei.jobs.models.sweeps import Sweep
-from teei.jobs.policies import registry
+from teei.jobs.reports import actions, history, snapshot
+from teei.jobs.reports.snapshot.facts import Subject
 
 BY_HAND_SHOWN, INCIDENTS_SHOWN, LOG_SHOWN = 5, 10, 20
 SHOWN_BY = {
@@ -26,12 +22,12 @@ SHOWN_BY = {
 
 def context(key: str) -> dict[str, Any] | None:
     facts = snapshot.take()
-    if not (verdict := _find(verdicts.assess(facts).verdicts, key)):
+    subject = facts.subject(key)
+    if not subject or not (verdict := verdicts.assess(facts).verdict(subject.key)):
         return None
-    subject = verdict.subject
-    runs = history.latest_runs(subject)
+    runs = history.latest_runs(subject, strips.LENGTH)
     by_hand = history.latest_by_hand(subject, BY_HAND_SHOWN)
-    _measure([*runs, *by_hand])
+    history.measure([*runs, *by_hand])
     mine = {"cursor": subject.cursor_id} if subject.periodic else {"job": subject.job}
     return {
         "title": subject.name,
@@ -45,39 +41,12 @@ def context(key: str) -> dict[str, Any] | None:
         "runs": runs[::-1],
         "by_hand": by_hand,
         "culprit": _culprit(verdict, runs),
-        "pause_verb": "resume" if subject.pause else "pause",
+        "pause_verb": "resume" if subject.task.pause else "pause",
         "legend": strips.legend(run.state for run in runs),
         "duplicates": sum(run.duplicates for run in runs),
         "mine": mine if all(mine.values()) else None,
-        "log": _log(subject),
+        "log": actions.on_task(subject.name, subject.cursor_id, LOG_SHOWN),
     }
-
-
-def _find(found: Sequence[Verdict], key: str) -> Verdict | None:
-    """A link may name the periodic task's row, an entry that has since been given one, or a job's previous name."""
-    kind, _, name = key.partition(":")
-    if kind == "job":
-        name = registry.policy(name).name
-        key = RunSummary.of_job(name)
-
-    def stands_for(subject: Subject) -> bool:
-        return name == {"row": subject.row_id and str(subject.row_id), "entry": subject.name, "job": subject.job}.get(
-            kind
-        )
-
-    exact = [verdict for verdict in found if verdict.subject.key == key]
-    return next(iter(exact or (verdict for verdict in found if stands_for(verdict.subject))), None)
-
-
-def _measure(runs: Sequence[Any]) -> None:
-    """Give each run its longest wait and its longest attempt, which is what a time limit bounds, and its backlog."""
-    attempts = Attempt.objects.filter(run__in=runs).order_by().values_list("run")
-    longest = attempts.annotate(waited=Max(F("started_at") - F("due_at")), ran=Max(F("ended_at") - F("started_at")))
-    times = {run: (max(0, waited.total_seconds()), ran.total_seconds()) for run, waited, ran in longest}
-    left = dict(Sweep.objects.filter(run__in=runs).order_by().values_list("run").annotate(left=Sum("left_over")))
-    for run in runs:
-        run.waited, run.ran = times.get(run.pk, (None, None))
-        run.left_over = int(left[run.pk]) if run.pk in left and run.outcome else None
 
 
 def _plots(subject: Subject, runs: Sequence[Any]) -> list[plots.Plot]:
@@ -95,12 +64,4 @@ def _culprit(verdict: Verdict, runs: Sequence[Any]) -> Any:
     subject, state = verdict.subject, SHOWN_BY.get(verdict.cause)
     if found := next((run for run in reversed(runs) if run.state == state and not run.skip), None):
         return found
-    unsettled = history.runs().filter(unsettled=True, job__in=history.names(subject), cursor=subject.cursor_id)
-    return state and unsettled.filter(outcome=state).order_by("-slot").first()
-
-
-def _log(subject: Subject) -> list[Action]:
-    about = Q(cursor=None, target=subject.name)
-    if subject.cursor_id:
-        about |= Q(cursor=subject.cursor_id)
-    return list(Action.objects.filter(about).order_by("-at")[:LOG_SHOWN])
+    return state and history.latest_unsettled(subject, state)

@@ -12,11 +12,10 @@ from django.http import HttpRequest
 from django_celery_beat.models import PeriodicTask
 
 from teei.health import incidents
-from teei.health.admin import history
 from teei.health.models import Incident
 from teei.jobs import conf, db, operations
 from teei.jobs.errors import Refused
-from teei.jobs.models import RunOutcome
+from teei.jobs.reports import RunOutcome, history
 
 MOST_TARGETS = 100
 

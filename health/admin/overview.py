@@ -7,16 +7,18 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import QueryDict
 
-from teei.health import snapshot, verdicts
-from teei.health.admin import history, incidents, strips
+from teei.health import verdicts
+from teei.health.admin import incidents, strips
 from teei.health.causes import Cause, Severity, State
 from teei.health.models import Incident
 from teei.health.verdicts import Assessment, Problem, Verdict
+from teei.jobs.reports import history, session, snapshot
 
 PAGE, NAMED_AT_THE_TOP = 50, 3
 TALLIED = {Severity.CRITICAL: "critical", Severity.WARNING: "with a warning", Severity.OK: "fine"}
 
 
+@session.one_instant()
 def context(query: QueryDict) -> dict[str, Any]:
     facts = snapshot.take()
     assessment, open_incidents = verdicts.assess(facts), incidents.open_by_key()
@@ -25,7 +27,7 @@ def context(query: QueryDict) -> dict[str, Any]:
     if shown not in FILTERS:
         shown = ""
     page = Paginator([*filter(FILTERS[shown][1], matching)], PAGE).get_page(query.get("page"))
-    slots = history.latest_slots([verdict.subject for verdict in page])
+    slots = history.latest_slots([verdict.subject for verdict in page], strips.LENGTH)
     return {
         "title": "Overview",
         "assessment": assessment,

@@ -13,6 +13,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from teei.health.admin.operations import Operation
 from teei.jobs import db
 from teei.jobs.errors import Refused
+from teei.jobs.reports import session
 
 UNREACHABLE = "The database that holds the jobs is not answering, so no job can start or commit. Check PostgreSQL."
 
@@ -43,7 +44,8 @@ class Pages(admin.ModelAdmin):
             if unfit := db.unfit():
                 return self.notice(request, "Jobs cannot run here", unfit, 503)
             try:
-                return view(request, **kwargs)
+                with session.clamped_times():
+                    return view(request, **kwargs)
             except db.OUTAGE:
                 return self.notice(request, "The database is unreachable", UNREACHABLE, 503)
 

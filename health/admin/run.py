@@ -1,19 +1,16 @@
 """A run's page: its attempts on a timeline, its sweeps, its relatives, and what people did to it."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from teei.health.admin import flower, history
+from teei.health.admin import flower
 from teei.jobs import db
-from teei.jobs.ledger.finish import BAD
-from teei.jobs.models import Action, Attempt, Run, RunOutcome, RunSummary, Ticket
-from teei.jobs.models.sweeps import BadRow, Sweep
-from teei.jobs.text import storable
+from teei.jobs.reports import actions, detail, session
+from teei.jobs.reports.live import LiveRun
 
-ATTEMPTS_SHOWN, CHILDREN_SHOWN, BAD_ROWS_SHOWN, RESULT_SHOWN = 50, 20, 10, 4000
+LOG_SHOWN = 50
 
 
 @dataclass
@@ -34,17 +31,15 @@ class Leg:
     bars: dict[str, str] | None = None
 
     @classmethod
-    def of_attempt(cls, attempt: Attempt) -> "Leg":
+    def of_attempt(cls, attempt: Any) -> "Leg":
         copied = ("due_at", "started_at", "ended_at", "deadline", "worker", "task_id", "reason", "traceback")
         return cls(attempt.fence, attempt.number, attempt.outcome, **{name: getattr(attempt, name) for name in copied})
 
     @classmethod
-    def of_ticket(cls, ticket: Ticket, now: datetime) -> "Leg":
-        due = min(max(ticket.due_at, ticket.slot), ticket.claimed_at or now)
-        if not ticket.claimed_at:
-            return cls(ticket.fence, ticket.attempt, "waiting", due, now, now)
-        held = (ticket.claimed_at, now, ticket.deadline, ticket.worker, ticket.task_id)
-        return cls(ticket.fence, ticket.attempt, "running", due, *held)
+    def of_live(cls, live: LiveRun, now: datetime) -> "Leg":
+        started = live.claimed_at or now
+        held = (live.deadline, live.worker, live.task_id) if live.running else ()
+        return cls(live.fence, live.attempt, live.word, min(max(live.due_at, live.slot), started), started, now, *held)
 
     @property
     def waited(self) -> float:
@@ -63,43 +58,34 @@ class Leg:
         return flower.task_url(self.task_id)
 
 
+@session.one_instant()
 def context(run_id: UUID) -> dict[str, Any] | None:
-    if not (run := history.runs().filter(pk=run_id).first()):
-        return None
-    ticket = Ticket.objects.filter(pk=run_id).first()
     now = db.now()
-    attempts = Attempt.objects.filter(run=run_id)
-    legs = [Leg.of_attempt(attempt) for attempt in attempts.order_by("-fence")[:ATTEMPTS_SHOWN]][::-1]
-    earlier = attempts.count() - len(legs)
-    if ticket and not (legs and legs[-1].id >= ticket.fence):
-        legs.append(Leg.of_ticket(ticket, now))
-    children = history.runs().filter(parent=run_id)
+    if not (found := detail.of_run(run_id, now)):
+        return None
+    run, live = found.run, found.live
+    legs = [Leg.of_attempt(attempt) for attempt in found.attempts]
+    if live and not (legs and legs[-1].id >= live.fence):
+        legs.append(Leg.of_live(live, now))
     return {
         "title": f"Run of {run.name}",
         "now": now,
         "run": run,
-        "ticket": ticket,
-        "started_at": run.started_at or (ticket and ticket.started_at),
-        "job_key": RunSummary.of_cursor(run.cursor_id) if run.cursor_id else RunSummary.of_job(run.job),
-        "can_retry": _can_retry(run),
+        "live": live,
+        "started_at": run.started_at or (live and live.started_at),
+        "job_key": found.subject_key,
+        "can_retry": found.can_retry,
         "legs": legs,
-        "earlier": earlier,
+        "earlier": found.earlier,
         "span": _lay_out(legs),
         "errors": [leg for leg in reversed(legs) if leg.traceback],
-        "sweeps": [
-            _progress(sweep, run.state == "running")
-            for sweep in Sweep.objects.filter(run=run_id).defer("route").order_by("pk")
-        ],
-        "parents": history.runs().filter(pk=run.parent_id),
-        "children": children.order_by("pk")[:CHILDREN_SHOWN],
-        "child_count": children.count(),
-        "result": _result(run_id),
-        "log": Action.objects.filter(run=run_id).order_by("-at")[:50],
+        "sweeps": [_progress(sweep, bad_rows, run.state == "running") for sweep, bad_rows in found.sweeps],
+        "parents": [found.parent] if found.parent else [],
+        "children": found.children,
+        "child_count": found.child_count,
+        "result": found.result,
+        "log": actions.on_run(run_id, LOG_SHOWN),
     }
-
-
-def _can_retry(run: Any) -> bool:
-    return not run.skip and run.state in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED, "retrying")
 
 
 def _lay_out(legs: list[Leg]) -> dict[str, Any] | None:
@@ -114,7 +100,7 @@ def _lay_out(legs: list[Leg]) -> dict[str, Any] | None:
     return {"start": start, "seconds": whole}
 
 
-def _progress(sweep: Sweep, running: bool) -> dict[str, Any]:
+def _progress(sweep: Any, bad_rows: list[Any], running: bool) -> dict[str, Any]:
     # What is left is counted only when a sweep stops. Before that, a bar would look full.
     sized = sweep.finished or (sweep.left_over > 0 and not running)
     counts = [
@@ -128,12 +114,4 @@ def _progress(sweep: Sweep, running: bool) -> dict[str, Any]:
         place = {"x": f"{before / whole:.2%}", "width": f"{count / whole:.2%}"}
         parts.append({"state": state, "words": words, "count": count, **place})
         before += count
-    bad_rows = BadRow.objects.filter(sweep=sweep).order_by("pk")[:BAD_ROWS_SHOWN]
     return {"sweep": sweep, "sized": sized, "parts": parts, "bad_rows": bad_rows}
-
-
-def _result(run_id: UUID) -> str:
-    stored = Run.objects.filter(pk=run_id).values_list("result_json", flat=True).first()
-    if stored in (None, "null"):
-        return ""
-    return storable(json.dumps(json.loads(stored), indent=2, ensure_ascii=False), RESULT_SHOWN)

@@ -3,10 +3,10 @@
 from datetime import datetime, timedelta
 
 from teei.health.causes import Cause, Severity, State
-from teei.health.facts import Snapshot, Subject
 from teei.health.judging.findings import Finding, Obstacle
 from teei.health.judging.machinery import Machinery
 from teei.health.wording import count, when
+from teei.jobs.reports.snapshot.facts import Snapshot, Subject
 
 #: One slot skipped by max_late is what its author asked for. This many in a row is a job that does not run.
 MOST_DROPPED = 3
@@ -17,6 +17,8 @@ OWNER_DELAY = timedelta(seconds=5)
 
 def lateness(subject: Subject, machinery: Machinery) -> Finding | None:
     now, work = machinery.snapshot.now, subject.work
+    if work.unsendable:
+        return _unsendable(subject)
     cutoff = now - timedelta(seconds=subject.policy.grace)
     owed = None if subject.since and subject.since >= cutoff else _owed(subject)
     if not owed or owed >= cutoff:
@@ -35,10 +37,16 @@ def lateness(subject: Subject, machinery: Machinery) -> Finding | None:
     return _overdue(subject, owed, machinery.congestion(subject))
 
 
+def _unsendable(subject: Subject) -> Finding:
+    """With no grace: a slot may be superseded before that is up, and the skip would seem to be the workers' fault."""
+    clause = f"it has {count(subject.work.unsendable, 'run')} whose message cannot be made: {subject.work.send_error}"
+    return Finding(State.FAILING, Severity.CRITICAL, Cause.UNSENDABLE, clause)
+
+
 def _owed(subject: Subject) -> datetime | None:
     """The oldest slot, or enqueued run, that nothing has answered. Skips and manual runs answer nothing."""
     dropped = subject.dropped.first if subject.dropped and not subject.work.started_at else None
-    return min(filter(None, (subject.work.oldest_due, subject.next_due, dropped)), default=None)
+    return min(filter(None, (subject.work.oldest_due, subject.task.owed, dropped)), default=None)
 
 
 def _overdue(subject: Subject, owed: datetime, obstacle: Obstacle) -> Finding:
@@ -54,7 +62,7 @@ def _overdue(subject: Subject, owed: datetime, obstacle: Obstacle) -> Finding:
 
 def _foreseen(subject: Subject, machinery: Machinery) -> Finding | None:
     """A worker may yet come before the slot does, so this is shown and not alerted."""
-    expected = subject.next_due or subject.polled or subject.work.waiting or subject.work.next_due
+    expected = subject.task.owed or subject.polled or subject.work.waiting or subject.work.next_due
     if not expected or not (obstacle := machinery.lack_of_takers(subject)):
         return None
     state = State.HEALTHY if has_run(subject) else State.UNKNOWN
@@ -72,7 +80,7 @@ def _behind_a_long_run(subject: Subject, now: datetime) -> Finding | None:
 
 
 def _owner_behind(subject: Subject, snapshot: Snapshot, cutoff: datetime) -> Obstacle | None:
-    if subject.work.waiting or not subject.next_due or subject.next_due >= min(cutoff, snapshot.now - OWNER_DELAY):
+    if subject.work.waiting or not subject.task.owed or subject.task.owed >= min(cutoff, snapshot.now - OWNER_DELAY):
         return None
     clause = f"the owner, {snapshot.lease and snapshot.lease.name}, is alive but is not turning slots into runs"
     return Obstacle(Cause.OWNER_BEHIND, clause, "owner", "Beat")

@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from teei.health.causes import Cause, Severity
-from teei.health.facts import Snapshot, Subject
 from teei.health.judging.findings import Obstacle
 from teei.health.wording import count, listed, when
 from teei.jobs import conf
-from teei.jobs.models import Node
+from teei.jobs.reports import Node
+from teei.jobs.reports.snapshot.facts import Snapshot, Subject
 from teei.jobs.text import suggest
 
 #: A standby that has not taken over this long after the lease ran out is not going to.
@@ -47,6 +47,8 @@ class Machinery:
         if (lane := self.snapshot.lanes.get(subject.policy.lane)) and lane.full:
             clause = f"lane {lane.name!r} is full, with {count(lane.running, 'run')} running and {lane.waiting} waiting"
             return Obstacle(Cause.LANE_FULL, clause, f"lane:{lane.name}", f"Lane {lane.name}")
+        if not subject.queue:
+            return Obstacle(Cause.WORKERS_BUSY, "no worker has taken it, and only its router can name its queue")
         queue = self.snapshot.queues.get(subject.queue)
         load = f", with {count(queue.running, 'run')} running and {queue.waiting} waiting" if queue else ""
         clause = f"the workers on queue {subject.queue!r} are busy or stuck{load}"
@@ -109,7 +111,7 @@ class Machinery:
         if not ticked:
             return None
         latest, subject = max(ticked, key=lambda pair: pair[0])
-        slots = (table.after(latest) for _, each in ticked if each.enabled and (table := each.timetable))
+        slots = (table.after(latest) for _, each in ticked if each.task.enabled and (table := each.task.timetable))
         if any(slot and slot + STRAY_DELAY < now for slot in slots):
             return None
         clause = f"a stock beat is still ticking: its tick of {subject.name!r} at {when(latest)} was suppressed"
@@ -119,6 +121,8 @@ class Machinery:
         return [w for w in self.snapshot.workers if queue in w.queues and deployment in ("", w.deployment)]
 
     def _lack_of_takers(self, job: str, queue: str, deployment: str) -> Obstacle | None:
+        if not queue:  # Its router has yet to choose, so any worker might take it.
+            return None if self.snapshot.workers else self._no_workers()
         if not (consumers := self._consumers(queue, deployment)):
             return self._no_worker(queue, deployment)
         if not (knowing := [worker for worker in consumers if job in self._known[worker.id]]):
@@ -144,6 +148,10 @@ class Machinery:
             lack = Obstacle(Cause.NO_WORKER, clause, f"queue:{','.join(left)}", f"Queue {', '.join(left)}", summary)
         if snapshot.workers:
             return lack
-        gone = snapshot.departed[:1]
+        return self._no_workers()._replace(cause=lack.cause, clause=lack.clause)
+
+    def _no_workers(self) -> Obstacle:
+        gone = self.snapshot.departed[:1]
         seen = f" (the last, {gone[0].name}, was seen at {when(gone[0].last_seen)})" if gone else ""
-        return lack._replace(key="workers", name="Workers", summary=f"no worker is running{seen}")
+        clause = f"no worker is running{seen}"
+        return Obstacle(Cause.NO_WORKER, clause, "workers", "Workers", summary=clause)

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from teei.health.causes import Cause, Severity, State
-from teei.health.facts import TREND, Subject
 from teei.health.judging.findings import Finding
 from teei.health.wording import count, when
-from teei.jobs.models import AttemptOutcome, RunOutcome
+from teei.jobs.reports import AttemptOutcome, RunOutcome
+from teei.jobs.reports.snapshot.facts import TREND, Subject
 
 #: Failed runs in a row that are critical, unless the job sets `critical_after`.
 CRITICAL_AFTER = 3
@@ -26,7 +26,8 @@ def troubles(subject: Subject, now: datetime) -> Iterator[Finding]:
     if retry := subject.retry:
         cause = Cause.UNDISPATCHED if retry.outcome == AttemptOutcome.UNDISPATCHED else Cause.RETRYING
         clause = (
-            f"it is retrying {count(subject.work.retrying, 'run')}, after {count(retry.strikes, 'attempt')} that "
+            f"it is retrying {count(subject.work.retrying, 'run')}, after "
+            f"{count(retry.failures_in_a_row, 'attempt')} that "
             f"{'could not be dispatched' if cause == Cause.UNDISPATCHED else 'failed'} since {when(retry.since)}: "
             f"{retry.reason}"
         )
@@ -46,7 +47,7 @@ def troubles(subject: Subject, now: datetime) -> Iterator[Finding]:
 def _failed(subject: Subject) -> Finding | None:
     """A later slot makes up for a failed one. An enqueued run is work of its own, and must be dealt with."""
     marker, failed = subject.marker, subject.unsettled - subject.uncertain
-    repeats = subject.periodic and not subject.spent
+    repeats = subject.periodic and not subject.task.spent
     if marker.last_outcome in (RunOutcome.FAILED, RunOutcome.UNDISPATCHED) and (repeats or failed):
         undispatched = marker.last_outcome == RunOutcome.UNDISPATCHED
         clause = (
@@ -88,6 +89,6 @@ def all_well(subject: Subject) -> Finding:
 def _not_yet(subject: Subject) -> str:
     if subject.work.started_at:
         return f"its first run has been under way since {when(subject.work.started_at)}"
-    if due := subject.work.oldest_due or subject.work.next_due or subject.next_due:
+    if due := subject.work.oldest_due or subject.work.next_due or subject.task.owed:
         return f"it has never run{' on schedule' * subject.periodic}, and is due at {when(due)}"
     return "it has never run on schedule, and has no slot left" if subject.periodic else "it has never been enqueued"

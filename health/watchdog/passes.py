@@ -5,7 +5,7 @@ import time
 from datetime import timedelta
 from functools import partial
 
-from teei.health import conf, snapshot
+from teei.health import conf
 from teei.health.causes import Cause
 from teei.health.checkup import LONGEST_LOOK, UNREADABLE, blinded_by, no_answer
 from teei.health.verdicts import Assessment, Problem, assess
@@ -16,6 +16,7 @@ from teei.health.watchdog.channels import Channel
 from teei.jobs import conf as jobs_conf
 from teei.jobs.db.outage import Outage
 from teei.jobs.outbox import fetch
+from teei.jobs.reports import snapshot
 
 logger = logging.getLogger("health")
 

@@ -12,16 +12,10 @@ from django.utils.html import format_html
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import db
-from teei.jobs.admin import edits
-from teei.jobs.reports.plan.standing import Standing, standings
+from teei.jobs.reports import actions
+from teei.jobs.reports.tasks import statuses
 
 SOURCES = {"pinned": "Pinned", "overridden": "Overridden", "retired": "Left the code", "row": "Not pinned"}
-
-
-def source(task: Standing) -> str:
-    if task.cursor.is_pinned:
-        return "overridden" if task.overrides else "pinned"
-    return "retired" if task.cursor.retired_at else "row"
 
 
 class SourceFilter(admin.SimpleListFilter):
@@ -33,7 +27,7 @@ class SourceFilter(admin.SimpleListFilter):
     def queryset(self, request: HttpRequest, queryset: QuerySet[PeriodicTask]) -> QuerySet[PeriodicTask]:
         if not self.value():
             return queryset
-        return queryset.filter(pk__in=[task.row.id for task in standings(db.now()) if source(task) == self.value()])
+        return queryset.filter(pk__in=[task.row.id for task in statuses(db.now()) if task.source == self.value()])
 
 
 class TaskList(ChangeList):
@@ -41,31 +35,30 @@ class TaskList(ChangeList):
         """Works out the whole page at once, so that a column costs no query."""
         super().get_results(request)
         now = db.now()
-        found = {task.row.id: task for task in standings(now, [task.pk for task in self.result_list])}
-        overrides = edits.overrides(list(found.values()))
+        found = {task.row.id: task for task in statuses(now, [task.pk for task in self.result_list])}
+        overrides = actions.overrides(list(found.values()))
         self.result_list = [task for task in self.result_list if task.pk in found]
         for task in self.result_list:
-            task.standing, task.overrides = found[task.pk], overrides.get(task.pk, [])
-            task.firings = task.standing.firings(now, 1)
+            task.report, task.overrides = found[task.pk], overrides.get(task.pk, [])
+            task.firings = task.report.firings(now, 1)
 
 
 @admin.display(description="Schedule")
 def schedule_column(task: Any) -> str:
-    table = task.standing.timetable
-    return table.words() if table else task.standing.cursor.problem
+    return task.report.schedule or task.report.problem
 
 
 @admin.display(description="Status")
 def status_column(task: Any) -> str:
-    status, pauses = task.standing.status, task.standing.pauses
-    detail = f"by {pauses[0].who}" if status == "paused" else ""
+    status, pause = task.report.status, task.report.pause
+    detail = f"by {pause.who}" if status == "paused" else ""
     return _flag(status, status.capitalize(), detail)
 
 
 @admin.display(description="Source")
 def source_column(task: Any) -> str:
     details = (f"{each.field} by {each.edit.who}" if each.edit else each.field for each in task.overrides)
-    return _flag(source(task.standing), SOURCES[source(task.standing)], ", ".join(details))
+    return _flag(task.report.source, SOURCES[task.report.source], ", ".join(details))
 
 
 @admin.display(description="Next firing")

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from teei.jobs import db
 from teei.jobs.reports.plan.load import MINUTE, Load
-from teei.jobs.reports.plan.standing import standings
+from teei.jobs.reports.tasks import statuses
 
 CELL, SHADES, LISTED = 5, 4, 20
 
@@ -31,7 +31,7 @@ def page(query: QueryDict) -> dict[str, Any]:
     choice.is_valid()
     day = choice.cleaned_data.get("day") or timezone.localdate(now)
     start, end = (timezone.make_aware(datetime.combine(day + timedelta(days), time())) for days in (0, 1))
-    load = Load(standings(now), start, end)
+    load = Load(statuses(now), start, end)
     minutes, collisions = load.per_minute(), load.collisions()
     cells = [sum(minutes[first : first + CELL]) for first in range(0, len(minutes), CELL)]
     quiet, peak, per_hour = min(cells, default=0), max(cells, default=0), 60 // CELL

@@ -1,6 +1,5 @@
 """The pages around the list of periodic tasks: operations, groups and a day's load."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +15,7 @@ from teei.jobs import db
 from teei.jobs.admin import heatmap
 from teei.jobs.admin.operating import MOST_TARGETS, OPERATIONS, Target, label
 from teei.jobs.errors import Refused
-from teei.jobs.models import Pause
-from teei.jobs.policies import registry
-from teei.jobs.reports.plan.standing import standings
+from teei.jobs.reports import tasks
 
 URL = "django_celery_beat_periodictask"
 
@@ -43,12 +40,7 @@ class Pages(admin.ModelAdmin):
 
     def groups_view(self, request: HttpRequest) -> HttpResponse:
         self._require(request, "view")
-        now = db.now()
-        sizes = Counter(task.group for task in standings(now) if task.cursor.enabled)
-        paused = {pause.group: pause for pause in Pause.reaching_past(now) if pause.group}
-        names = sorted({*registry.groups(), *paused})
-        groups = [{"name": name, "tasks": sizes[name], "pause": paused.get(name)} for name in names]
-        return self._page(request, "teei_jobs/groups.html", title="Groups", groups=groups)
+        return self._page(request, "teei_jobs/groups.html", title="Groups", groups=tasks.groups(db.now()))
 
     def group_view(self, request: HttpRequest, name: str) -> HttpResponse:
         return self.operate(request, name, [request.GET.get("group", "")], self._url("groups"))

@@ -13,8 +13,8 @@ from teei.jobs.admin.forms import PeriodicTaskForm
 from teei.jobs.admin.operating import MOST_TARGETS, RunNow
 from teei.jobs.admin.pages import Pages
 from teei.jobs.admin.schedules import CronPreview, loadable
-from teei.jobs.models import Action, Cursor
-from teei.jobs.reports.plan.standing import standings
+from teei.jobs.reports import actions
+from teei.jobs.reports.tasks import statuses
 
 Tasks = QuerySet[PeriodicTask]
 #: They are no columns, so a page that is read-only has nothing to show for them.
@@ -84,14 +84,13 @@ class PeriodicTaskAdmin(CronPreview, Pages):
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if task := kwargs.get("obj"):
             now = db.now()
-            (standing,) = standings(now, [task.pk])
+            (status,) = statuses(now, [task.pk])
             context |= {
-                "subtitle": standing.name,
-                "standing": standing,
-                "source": columns.source(standing),
-                "overrides": edits.overrides([standing]).get(task.pk),
-                "firings": standing.firings(now, 1),
-                "log": Action.objects.filter(cursor__periodic_task=task.pk).order_by("-at")[:10],
+                "subtitle": status.name,
+                "task_status": status,
+                "overrides": actions.overrides([status]).get(task.pk),
+                "firings": status.firings(now, 1),
+                "log": actions.on_task(status.name, status.cursor.pk, 10),
                 "may_operate": self.has_operate_permission(request),
             }
         return super().render_change_form(request, context, *args, **kwargs)
@@ -99,15 +98,15 @@ class PeriodicTaskAdmin(CronPreview, Pages):
     def save_model(self, request: HttpRequest, obj: PeriodicTask, form: Any, change: bool) -> None:
         with edits.recorded(request, [obj.pk] if change else [], form.cleaned_data.get("why", "")):
             form.store()
-        (standing,) = standings(db.now(), [obj.pk])
-        if standing.cursor.problem:
-            messages.warning(request, f"{obj.name} cannot be scheduled. {standing.cursor.problem}")
+        (status,) = statuses(db.now(), [obj.pk])
+        if status.problem:
+            messages.warning(request, f"{obj.name} cannot be scheduled. {status.problem}")
 
     def delete_model(self, request: HttpRequest, obj: PeriodicTask) -> None:
         self.delete_queryset(request, self.get_queryset(request).filter(pk=obj.pk))
 
     def delete_queryset(self, request: HttpRequest, queryset: Tasks) -> None:
-        if any(cursor.is_pinned for cursor in Cursor.objects.filter(periodic_task__in=queryset.values("pk"))):
+        if any(task.cursor.is_pinned for task in statuses(db.now(), queryset.values_list("pk", flat=True))):
             messages.warning(request, "Beat restores a pinned task. To stop one, disable it or remove its entry.")
         super().delete_queryset(request, queryset)
 

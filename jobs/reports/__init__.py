@@ -1,1 +1,10 @@
-"""All that health, the admin and the commands read. Nothing here writes."""
+"""All that health, the admin and the commands read. Nothing here writes.
+
+These names are the words and the types that reports come in, so that a reader imports nothing else of the engine.
+"""
+
+from teei.jobs.models import AttemptOutcome, Node, Origin, Run, RunOutcome
+from teei.jobs.policies.policy import Policy
+from teei.jobs.policies.registry import load as load_tasks
+
+__all__ = ["AttemptOutcome", "Node", "Origin", "Policy", "Run", "RunOutcome", "load_tasks"]

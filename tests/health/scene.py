@@ -6,10 +6,10 @@ from uuid import uuid4
 from celery import current_app
 from celery.schedules import crontab
 
-from teei.health import snapshot
 from teei.health.verdicts import assess
 from teei.jobs import db
 from teei.jobs.models import Lease, Node
+from teei.jobs.reports import snapshot
 from tests.support.engine import SimulatedBeat, at
 
 DAILY, HOURLY, MINUTELY = crontab(0, 14), crontab(0), crontab()

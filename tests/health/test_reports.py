@@ -14,10 +14,10 @@ from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
 from teei import health
-from teei.health import snapshot
 from teei.health.verdicts import assess
 from teei.jobs.models import Lease
 from teei.jobs.policies import registry
+from teei.jobs.reports import snapshot
 from teei.stack import trees
 from tests.health import tasks
 from tests.health.scene import HOURLY, entry

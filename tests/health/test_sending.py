@@ -11,10 +11,10 @@ from django.db import connections
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from teei.health import snapshot
 from teei.health.models import Alert, Incident
 from teei.health.watchdog import passes
 from teei.health.watchdog.passes import Watchdog
+from teei.jobs.reports import snapshot
 from tests.health import tasks
 from tests.health.scene import entry
 from tests.health.sentry import items, sentry_at

@@ -3,8 +3,8 @@
 import json
 from datetime import timedelta
 
-from teei.health import snapshot
 from teei.health.watchdog.passes import Watchdog
+from teei.jobs.reports import snapshot
 
 
 def posted(server):

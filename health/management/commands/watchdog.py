@@ -11,8 +11,7 @@ from django.core.management.base import BaseCommand, CommandError
 from teei.health.watchdog import channels, messages
 from teei.health.watchdog.background import in_thread
 from teei.health.watchdog.passes import LONGEST_SENDING, Watchdog
-from teei.jobs import conf, db
-from teei.jobs.policies import registry
+from teei.jobs import conf, db, reports
 from teei.jobs.text import summary
 
 PATIENCE = 15
@@ -48,7 +47,7 @@ class Command(BaseCommand):
         if unfit := db.unfit():
             raise CommandError(unfit)
         with suppress(Exception):  # Each pass tries again, and alerts if it still fails.
-            registry.load()
+            reports.load_tasks()
         if conf.armed() == []:
             self.stderr.write("JOBS_ARMED arms nothing here, so this watchdog sends no alert and no ping.")
         elif not channels.configured():

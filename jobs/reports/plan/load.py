@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from teei.jobs.reports.plan.standing import Standing
+from teei.jobs.reports.tasks import RowStatus
 from teei.jobs.schedule.slots import INSTANT
 from teei.jobs.timetable import Timetable
 from teei.jobs.timetable.simple import Interval
@@ -29,7 +29,7 @@ class Collision:
 
 
 class Load:
-    def __init__(self, tasks: Iterable[Standing], start: datetime, end: datetime) -> None:
+    def __init__(self, tasks: Iterable[RowStatus], start: datetime, end: datetime) -> None:
         """From `start`, which is on a minute, up to but not including `end`."""
         self.start = start.astimezone(UTC)
         self.length = (end - self.start) // MINUTE

@@ -10,7 +10,7 @@ from django.db.models import Q
 from teei.jobs import timetable
 from teei.jobs.models import Origin, Run
 from teei.jobs.policies import registry
-from teei.jobs.reports.plan.standing import Standing
+from teei.jobs.reports.tasks import RowStatus
 from teei.jobs.schedule import reading
 from teei.jobs.schedule.slots import INSTANT
 
@@ -50,7 +50,7 @@ class Record:
         return span.count if span else 0
 
 
-def records(tasks: Iterable[Standing], since: datetime, now: datetime) -> list[Record]:
+def records(tasks: Iterable[RowStatus], since: datetime, now: datetime) -> list[Record]:
     """For the tasks that a beat has scheduled. What came before a task's present timing is not compared."""
     found = {}
     for task in tasks:
@@ -65,7 +65,7 @@ def records(tasks: Iterable[Standing], since: datetime, now: datetime) -> list[R
     return list(found.values())
 
 
-def _declared(task: Standing) -> timetable.Timetable:
+def _declared(task: RowStatus) -> timetable.Timetable:
     """What the code says, if the task is pinned; else what its row says."""
     cursor, timing = task.cursor, task.cursor.timing or {}
     if cursor.is_pinned and cursor.pin:

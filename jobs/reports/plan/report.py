@@ -8,8 +8,8 @@ from celery import Celery
 from teei.jobs import retention
 from teei.jobs.reports.plan.load import Load
 from teei.jobs.reports.plan.record import Record, records
-from teei.jobs.reports.plan.standing import Standing, once_applied
-from teei.jobs.reports.plan.wording import describe
+from teei.jobs.reports.tasks import RowStatus, once_applied
+from teei.jobs.reports.wording import describe
 from teei.jobs.schedule import entries, pins
 
 FIRINGS = 5
@@ -53,13 +53,13 @@ def _change(change: pins.Change) -> dict[str, Any]:
     }
 
 
-def _task(task: Standing, now: datetime) -> dict[str, Any]:
+def _task(task: RowStatus, now: datetime) -> dict[str, Any]:
     return {
         "name": task.name,
         "pinned": task.cursor.is_pinned,
         "status": task.status,
-        "schedule": task.timetable.words() if task.timetable else None,
-        "problem": task.cursor.problem or None,
+        "schedule": task.schedule,
+        "problem": task.problem or None,
         "next": task.firings(now, FIRINGS),
     }
 

@@ -5,8 +5,8 @@ from django.db import OperationalError
 from django.test import Client
 from django.urls import reverse
 
-from teei.health import snapshot
 from teei.jobs.models import Action, Run
+from teei.jobs.reports import snapshot
 from tests.health.admin.helpers import key, open_incident, url, words
 from tests.health.admin.jobs import SECRET
 

@@ -71,7 +71,7 @@ def test_a_group_is_paused_and_resumed(admin_client):
     assert "Its group, default, was paused by admin" in admin_client.get(url("digest")).text
     assert "groups/resume/?group=default" in admin_client.get(f"{TASKS}groups/").text
     admin_client.post(f"{TASKS}groups/resume/?group=default", {"_apply": "Resume", "why": "Done"})
-    assert admin_client.get(url("digest")).context["standing"].status == "scheduled"
+    assert admin_client.get(url("digest")).context["task_status"].status == "scheduled"
     assert list(Action.objects.values_list("verb", "why")) == [("pause", "Migration"), ("resume", "Done")]
 
 

@@ -72,7 +72,7 @@ def test_disabling_is_an_override_that_enabling_ends(admin_client, action):
 def test_a_one_off_that_has_run_is_finished_and_not_overridden(admin_client):
     pin("2026-03-02 06:00", digest=entry(one_off=True)).tick("2026-03-02 07:00")
     assert not PeriodicTask.objects.get().enabled
-    assert admin_client.get(url("digest")).context["standing"].status == "finished"
+    assert admin_client.get(url("digest")).context["task_status"].status == "finished"
     assert overrides(admin_client) == []
 
 

@@ -8,7 +8,7 @@ from django_celery_beat.models import PeriodicTask
 
 from teei.jobs.models import Cursor
 from teei.jobs.reports.plan.load import MINUTE, Load
-from teei.jobs.reports.plan.standing import standings
+from teei.jobs.reports.tasks import statuses
 from tests.jobs.admin.helpers import entry, pin
 from tests.support.engine import at
 
@@ -24,7 +24,7 @@ def test_counting_alike_tasks_once_gives_what_counting_each_slot_gives():
     PeriodicTask.objects.filter(name__endswith="1").update(enabled=False)
     PeriodicTask.objects.filter(name__endswith="2").update(expires=at("2026-03-02 07:00:20"))
 
-    tasks = standings(start)
+    tasks = statuses(start)
     slots = [
         (task.name, (slot - start) // MINUTE)
         for task in tasks

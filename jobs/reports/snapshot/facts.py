@@ -1,21 +1,20 @@
 """What the database said at one instant. Verdicts are made from these values and nothing else."""
 
-import json
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from teei.jobs import timetable
-from teei.jobs.models import Lease, Node, Pause
+from teei.jobs.models import Lease, Node, RunSummary
 from teei.jobs.policies.policy import Policy
+from teei.jobs.reports.status import TaskStatus
 
 #: Over how many runs the left-over of a periodic task's sweeps is compared.
 TREND = 3
 
 
 class Marks(NamedTuple):
-    """The columns of a `Marker`. Only scheduled and enqueued runs write them."""
+    """The columns of a `RunSummary`. Only scheduled and enqueued runs write them."""
 
     last_outcome: str | None = None
     last_reason: str = ""
@@ -37,6 +36,8 @@ class Work(NamedTuple):
 
     #: Due, and held by no live attempt.
     waiting: int = 0
+    #: Those of them that lack only a worker: they are ready or sent.
+    ready: int = 0
     running: int = 0
     retrying: int = 0
     oldest_due: datetime | None = None
@@ -47,12 +48,15 @@ class Work(NamedTuple):
     blocking: bool = False
     #: Since when such a run has been running with no time limit.
     unbounded_since: datetime | None = None
+    #: Runs of any origin whose messages cannot be made, and the reason for one of them.
+    unsendable: int = 0
+    send_error: str = ""
 
 
 class Retry(NamedTuple):
     """The run that has failed most often, and has attempts left."""
 
-    strikes: int
+    failures_in_a_row: int
     since: datetime
     outcome: str
     reason: str
@@ -71,28 +75,18 @@ class Subject(NamedTuple):
 
     key: str
     name: str
-    policy: Policy
+    task: TaskStatus
+    #: Empty if only a send can tell.
     queue: str
-    periodic: bool = True
     cursor_id: int | None = None
     row_id: int | None = None
-    #: JSON, and read only on demand: a healthy job's verdict does not need it.
-    timing: str | None = None
     polled: bool = False
-    pinned: bool = False
-    retired: bool = False
     #: This process's CELERY_BEAT_SCHEDULE has an entry for it.
     declared: bool = False
-    enabled: bool = True
     #: When a person disabled a row that its entry wants enabled.
     disabled_at: datetime | None = None
-    #: A one-off that has had its slot.
-    spent: bool = False
-    problem: str = ""
     #: It owes no slot from before this: it was then created, enabled, mended, retimed or resumed.
     since: datetime | None = None
-    next_due: datetime | None = None
-    pause: Pause | None = None
     marker: Marks = Marks()
     work: Work = Work()
     retry: Retry | None = None
@@ -104,12 +98,16 @@ class Subject(NamedTuple):
     uncertain: int = 0
 
     @property
-    def job(self) -> str:
-        return self.policy.name
+    def policy(self) -> Policy:
+        return self.task.policy
 
     @property
-    def timetable(self) -> timetable.Timetable | None:
-        return timetable.parse(json.loads(self.timing)) if self.timing else None
+    def job(self) -> str:
+        return self.task.policy.name
+
+    @property
+    def periodic(self) -> bool:
+        return self.task.periodic
 
 
 @dataclass(frozen=True)
@@ -118,6 +116,7 @@ class Lane:
     seats: int
     running: int = 0
     waiting: int = 0
+    ready: int = 0
     oldest_due: datetime | None = None
 
     @property
@@ -131,6 +130,7 @@ class Queue:
     workers: tuple[str, ...] = ()
     running: int = 0
     waiting: int = 0
+    ready: int = 0
     oldest_due: datetime | None = None
 
 
@@ -157,6 +157,19 @@ class Snapshot:
     @cached_property
     def owning_beat(self) -> Node | None:
         return next((beat for beat in self.beats if self.owner and beat.pk == self.owner.node), None)
+
+    def subject(self, key: str) -> Subject | None:
+        """A link may name the periodic task's row, an entry that has since been given one, or a job's previous name."""
+        kind, _, name = key.partition(":")
+        if kind == "job":
+            name = next((each.job for each in self.subjects if name in each.policy.previous_names), name)
+            key = RunSummary.of_job(name)
+
+        def stands_for(each: Subject) -> bool:
+            return name == {"row": each.row_id and str(each.row_id), "entry": each.name, "job": each.job}.get(kind)
+
+        exact = [each for each in self.subjects if each.key == key]
+        return next(iter(exact or filter(stands_for, self.subjects)), None)
 
     @property
     def standbys(self) -> list[Node]:

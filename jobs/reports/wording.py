@@ -20,6 +20,11 @@ def describe(field: str, value: Any) -> str:
     return "none" if value in (None, "") else storable(str(value), 300)
 
 
+def setting(field: str, value: Any) -> str:
+    """How an edit's line in the operators' log ends."""
+    return f": {field} set to {describe(field, value)}"
+
+
 def _schedule(schedule: rows.Fields) -> str:
     if schedule["kind"] == "cron":
         return f"{schedule['line']} {schedule['zone']}"

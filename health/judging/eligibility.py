@@ -3,16 +3,15 @@
 from datetime import timedelta
 
 from teei.health.causes import Cause, Severity, State
-from teei.health.facts import Subject
 from teei.health.judging.findings import Finding, Obstacle
 from teei.health.judging.machinery import NEVER_ARMED, Machinery
 from teei.health.wording import when
-from teei.jobs import conf
+from teei.jobs.reports.snapshot.facts import Subject
 
 LONG_PAUSE = timedelta(days=1)
 
 
-def standing(subject: Subject, machinery: Machinery) -> Finding | None:
+def ineligibility(subject: Subject, machinery: Machinery) -> Finding | None:
     return (
         _disarmed(subject, machinery)
         or _missing(subject, machinery)
@@ -30,7 +29,7 @@ def _disarmed(subject: Subject, machinery: Machinery) -> Finding | None:
     if snapshot.armed and policy.deployment not in ("", snapshot.deployment):
         where = f"in deployment {policy.deployment!r}" if machinery.disarmed_there(subject) else ""
     else:
-        where = "" if conf.arms(snapshot.armed, policy.group) else "here"
+        where = "here" if subject.task.disarmed or not snapshot.armed else ""
     if not where:
         return None
     clause = f"it is disarmed {where}: JOBS_ARMED leaves out its group, {policy.group!r}"
@@ -39,10 +38,10 @@ def _disarmed(subject: Subject, machinery: Machinery) -> Finding | None:
 
 def _missing(subject: Subject, machinery: Machinery) -> Finding | None:
     entry = f"the pinned entry {subject.name!r}"
-    if subject.declared and subject.retired and not subject.enabled:
+    if subject.declared and subject.task.status == "retired":
         clause = f"{entry} is retired, because the owner's CELERY_BEAT_SCHEDULE does not have it"
         return Finding(State.PAUSED, Severity.WARNING, Cause.MISSING_ROW, clause)
-    if not subject.periodic or subject.row_id or subject.problem:
+    if not subject.periodic or subject.row_id or subject.task.problem:
         return None
     no_owner = machinery.no_owner
     clause = f"{entry} has no row, " + (f"and {no_owner.clause}" if no_owner else "so it is not scheduled")
@@ -50,24 +49,24 @@ def _missing(subject: Subject, machinery: Machinery) -> Finding | None:
 
 
 def _disabled(subject: Subject, machinery: Machinery) -> Finding | None:
-    if subject.enabled or subject.spent:
+    if subject.task.enabled or subject.task.spent:  # A one-off is judged by its run.
         return None
     if subject.disabled_at and subject.disabled_at < machinery.snapshot.now - LONG_PAUSE:
         clause = f"it is pinned, but its row has been disabled since {when(subject.disabled_at)}"
         return Finding(State.PAUSED, Severity.WARNING, Cause.LONG_PAUSE, clause)
-    clause = "it is retired: its entry left CELERY_BEAT_SCHEDULE" if subject.retired else "its row is disabled"
+    clause = "it is retired: its entry left CELERY_BEAT_SCHEDULE" if subject.task.retired else "its row is disabled"
     return Finding(State.PAUSED, Severity.OK, Cause.DISABLED, clause)
 
 
 def _broken(subject: Subject) -> Finding | None:
-    if not subject.problem:
+    if not subject.task.problem:
         return None
-    clause = f"{subject.name!r} cannot be scheduled: {subject.problem}"
+    clause = f"{subject.name!r} cannot be scheduled: {subject.task.problem}"
     return Finding(State.FAILING, Severity.CRITICAL, Cause.BROKEN_ROW, clause)
 
 
 def _paused(subject: Subject, machinery: Machinery) -> Finding | None:
-    if not (pause := subject.pause):
+    if not (pause := subject.task.pause):
         return None
     clause = f"{f'group {pause.group!r}' if pause.group else 'it'} has been paused since {when(pause.since)}"
     clause += (

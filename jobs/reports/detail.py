@@ -1,0 +1,64 @@
+"""All that is shown of one run."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from teei.jobs.ledger.finish import BAD
+from teei.jobs.models import Attempt, BadRow, Run, RunOutcome, RunSummary, Sweep
+from teei.jobs.reports import history, live
+from teei.jobs.text import storable
+
+MOST_ATTEMPTS, MOST_CHILDREN, MOST_BAD_ROWS, LONGEST_RESULT = 50, 20, 10, 4000
+
+
+@dataclass(frozen=True)
+class RunDetail:
+    #: As `history.runs` gives it, as are its relatives.
+    run: Any
+    live: live.LiveRun | None
+    #: The latest that have ended, oldest first, and how many came before those.
+    attempts: list[Attempt]
+    earlier: int
+    #: Each with the first of its bad rows.
+    sweeps: list[tuple[Sweep, list[BadRow]]]
+    parent: Any
+    children: list[Any]
+    child_count: int
+    result: str
+
+    @property
+    def subject_key(self) -> str:
+        return RunSummary.of_cursor(self.run.cursor_id) if self.run.cursor_id else RunSummary.of_job(self.run.job)
+
+    @property
+    def can_retry(self) -> bool:
+        return not self.run.skip and self.run.state in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED, "retrying")
+
+
+def of_run(run_id: UUID, now: datetime) -> RunDetail | None:
+    if not (run := history.runs().filter(pk=run_id).first()):
+        return None
+    attempts, children = Attempt.objects.filter(run=run_id), history.runs().filter(parent=run_id)
+    latest = list(attempts.order_by("-fence")[:MOST_ATTEMPTS])[::-1]
+    sweeps = Sweep.objects.filter(run=run_id).defer("route").order_by("pk")
+    return RunDetail(
+        run=run,
+        live=live.of([run_id], now).get(run_id),
+        attempts=latest,
+        earlier=attempts.count() - len(latest),
+        sweeps=[(each, list(BadRow.objects.filter(sweep=each).order_by("pk")[:MOST_BAD_ROWS])) for each in sweeps],
+        parent=run.parent_id and history.runs().filter(pk=run.parent_id).first(),
+        children=list(children.order_by("pk")[:MOST_CHILDREN]),
+        child_count=Run.objects.filter(parent=run_id).count(),
+        result=_result(run_id),
+    )
+
+
+def _result(run_id: UUID) -> str:
+    stored = Run.objects.filter(pk=run_id).values_list("result_json", flat=True).first()
+    if stored in (None, "null"):
+        return ""
+    return storable(json.dumps(json.loads(stored), indent=2, ensure_ascii=False), LONGEST_RESULT)

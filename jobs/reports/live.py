@@ -1,0 +1,96 @@
+"""The state of a live run, from `teei_jobs_state_v1`, and the shorter list of words that people see it by."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from django.db.models import TextField
+from django.db.models.expressions import RawSQL
+
+from teei.jobs import db
+
+#: The word for each state: in a run's first attempt, and in a later one.
+WORDS = {
+    "running": ("running", "running"),
+    **dict.fromkeys(("delayed", "blocked", "ready", "sent"), ("waiting", "retrying")),
+}
+WORDS_JSON = json.dumps(WORDS)
+
+WORD_OF_RUN = """
+SELECT %s::jsonb -> s.state ->> (t.attempt > 1)::int
+FROM teei_jobs_ticket t, teei_jobs_state_v1(t, statement_timestamp()) s WHERE t.run_id = teei_jobs_run.id
+"""
+
+RUNS_WITH_WORD = """
+SELECT t.run_id FROM teei_jobs_ticket t, teei_jobs_state_v1(t, statement_timestamp()) s
+WHERE %s::jsonb -> s.state ->> (t.attempt > 1)::int = %s
+"""
+
+LIVE_RUNS = """
+SELECT t.run_id, s.state, s.obstacle, t.send_error, t.queue, t.lane, t."group", t.slot, t.due_at, t.fence, t.attempt,
+    t.started_at, t.claimed_at, t.lease_until, t.deadline, t.worker, t.task_id
+FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s WHERE t.run_id = ANY(%(ids)s::uuid[])
+"""
+
+WAITS_FOR = {
+    "late": "It was not started within its max_late, and waits for the owner to skip it.",
+    "group paused": "It waits for its group, {group}, to be resumed.",
+    "paused": "It waits for its periodic task to be resumed.",
+    "overlap": "It waits for another run of its periodic task to end, as they may not overlap.",
+    "unsendable": "Its message cannot be made, and is tried again until it can: {send_error}",
+}
+
+
+@dataclass(frozen=True)
+class LiveRun:
+    run_id: UUID
+    state: str
+    obstacle: str | None
+    send_error: str
+    #: Empty until its router has chosen.
+    queue: str
+    lane: str
+    group: str
+    slot: datetime
+    due_at: datetime
+    fence: int
+    attempt: int
+    started_at: datetime | None
+    claimed_at: datetime | None
+    lease_until: datetime | None
+    deadline: datetime | None
+    worker: str
+    task_id: str
+
+    @property
+    def running(self) -> bool:
+        return self.state == "running"
+
+    @property
+    def word(self) -> str:
+        """Without regard to its attempts."""
+        return WORDS[self.state][0]
+
+    @property
+    def waits_for(self) -> str:
+        """A sentence, if it is due and has not started."""
+        if self.obstacle:
+            return WAITS_FOR[self.obstacle].format(group=self.group, send_error=self.send_error)
+        if self.state == "ready":
+            return "It waits for a seat in its lane." if self.lane else "It waits for its turn to be sent."
+        return "No worker has claimed its message yet." if self.state == "sent" else ""
+
+
+def of(run_ids: list[UUID], now: datetime) -> dict[UUID, LiveRun]:
+    """Those of these runs that have not ended."""
+    return {row["run_id"]: LiveRun(**row) for row in db.rows(LIVE_RUNS, ids=run_ids, now=now)}
+
+
+def word_of_run() -> RawSQL:
+    """For a query of runs. Null for one that has ended."""
+    return RawSQL(WORD_OF_RUN, [WORDS_JSON], TextField())
+
+
+def runs_with(word: str) -> RawSQL:
+    return RawSQL(RUNS_WITH_WORD, [WORDS_JSON, word])

@@ -1,0 +1,113 @@
+"""Every statement of a snapshot. History is read only by index, a few rows for each periodic task."""
+
+# A cursor without timing, or no cursor, means that no owner has read the row yet.
+PERIODIC = """
+SELECT p.id AS row_id, c.id AS cursor_id, p.name, btrim(p.task) AS job, p.enabled, c.timing::text, c.problem,
+    c.since, c.position, c.starts_at, c.ends_at, c.next_due, c.one_off, c.ticked, c.arguments,
+    c.options->>'queue' AS queue, c.pin->>'name' AS entry, c.retired_at IS NOT NULL AS retired,
+    c.timing->>'kind' = 'polled' AS polled,
+    CASE WHEN NOT p.enabled AND NOT c.one_off AND c.ends_at IS NULL AND c.pin->>'enabled' IS DISTINCT FROM 'false'
+        THEN CASE WHEN c.enabled THEN %(now)s ELSE c.since END END AS disabled_at,
+    m.subject AS marked, m.last_outcome, m.last_reason, m.last_slot, m.last_run, m.last_completed, m.last_success,
+    m.last_degraded, m.degraded_since, m.failures, m.failing_since, m.last_undispatched, m.last_stray, m.strays
+FROM django_celery_beat_periodictask p
+    LEFT JOIN teei_jobs_cursor c ON c.periodic_task_id = p.id
+    LEFT JOIN teei_jobs_marker m ON m.subject = 'cursor:' || c.id
+"""
+
+ENQUEUED = "SELECT substr(subject, 5) AS job, * FROM teei_jobs_marker WHERE starts_with(subject, 'job:')"
+
+# One pass over every live run, so the inner level keeps few sums for each state, and the outer gives them their names.
+# An attempt whose lease ran out waits like any run. A lost attempt keeps its due time, but waits only since it ended.
+TICKETS = """
+SELECT cursor_id, job, queue, lane, counts,
+    coalesce(sum(runs) FILTER (WHERE state NOT IN ('running', 'delayed')), 0)::bigint AS waiting,
+    coalesce(sum(runs) FILTER (WHERE state IN ('ready', 'sent')), 0)::bigint AS ready,
+    coalesce(sum(runs) FILTER (WHERE state = 'running'), 0)::bigint AS running,
+    sum(retrying)::bigint AS retrying,
+    min(due) FILTER (WHERE state NOT IN ('running', 'delayed')) AS oldest_due,
+    min(due) FILTER (WHERE state = 'delayed') AS next_due,
+    min(started_at) AS started_at,
+    bool_or(under_way AND state IN ('running', 'delayed')) AS blocking,
+    min(unbounded_since) AS unbounded_since,
+    coalesce(sum(runs) FILTER (WHERE send_error <> ''), 0)::bigint AS unsendable,
+    max(send_error) AS send_error
+FROM (
+    SELECT cursor_id, job, queue, lane, counts, send_error,
+        CASE WHEN state = 'running' AND lease_until <= %(now)s THEN 'lapsed' ELSE state END AS state,
+        count(*) AS runs,
+        count(*) FILTER (WHERE strikes > (state = 'running')::int) AS retrying,
+        min(CASE
+            WHEN state = 'running' THEN lease_until
+            WHEN retries > 0 THEN greatest(due_at, sent_at)
+            WHEN started_at IS NULL OR state = 'delayed' THEN due_at
+            ELSE greatest(due_at, (SELECT max(ended_at) FROM teei_jobs_attempt a WHERE a.run_id = live.run_id))
+        END) AS due,
+        min(started_at) AS started_at,
+        bool_or(exclusive AND started_at IS NOT NULL) AS under_way,
+        min(claimed_at) FILTER (WHERE exclusive AND deadline IS NULL) AS unbounded_since
+    FROM (
+        SELECT t.run_id, t.cursor_id, t.job, t.queue, t.lane, t.origin IN ('schedule', 'enqueue') AS counts, s.state,
+            t.exclusive, t.strikes, t.retries, t.due_at, t.sent_at, t.started_at, t.claimed_at, t.lease_until,
+            t.deadline, CASE WHEN t.send_error <> '' AND s.obstacle = 'unsendable' THEN t.send_error END AS send_error
+        FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s OFFSET 0
+    ) live
+    GROUP BY 1, 2, 3, 4, 5, 6, 7
+) by_state
+GROUP BY 1, 2, 3, 4, 5
+"""
+
+# A second attempt that is running well is no news.
+RETRIES = """
+SELECT t.cursor_id, t.job, t.strikes AS failures_in_a_row, t.started_at AS since, a.outcome, a.reason
+FROM (
+    SELECT DISTINCT ON (cursor_id, job) cursor_id, job, run_id, strikes, started_at
+    FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s
+    WHERE strikes > 0 AND strikes > (s.state = 'running')::int AND origin IN ('schedule', 'enqueue')
+    ORDER BY cursor_id, job, strikes DESC
+) t, LATERAL (
+    SELECT outcome, reason FROM teei_jobs_attempt
+    WHERE run_id = t.run_id AND outcome NOT IN ('continued', 'interrupted') ORDER BY fence DESC LIMIT 1
+) a
+"""
+
+UNSETTLED = """
+SELECT cursor_id, job, count(*) AS unsettled, count(*) FILTER (WHERE outcome = 'uncertain') AS uncertain
+FROM teei_jobs_run WHERE unsettled AND (origin IN ('schedule', 'enqueue') OR outcome = 'uncertain') GROUP BY 1, 2
+"""
+
+# A skip that somebody chose, such as a pause or a slot that the task declined, ends the streak: the slots before it
+# are no longer owed.
+DROPPED = """
+SELECT c.id AS cursor_id, sum(tail.slots)::bigint AS slots, min(tail.slot) AS first, max(tail.until) AS last,
+    count(*) = %(tail)s AS longer
+FROM teei_jobs_cursor c LEFT JOIN teei_jobs_marker m ON m.subject = 'cursor:' || c.id, LATERAL (
+    SELECT slot, until, slots,
+        bool_and(coalesce(skip IN ('late', 'superseded', 'unanswered', 'missed'), false)) OVER (ORDER BY slot DESC)
+            AS unbroken
+    FROM (
+        SELECT slot, until, slots, skip FROM teei_jobs_run
+        WHERE cursor_id = c.id AND origin = 'schedule' AND slot > greatest(m.last_slot, c.since) AND outcome IS NOT NULL
+        ORDER BY slot DESC LIMIT %(tail)s
+    ) latest
+) tail
+WHERE c.enabled AND tail.unbroken GROUP BY c.id
+"""
+
+LEFT_OVER = """
+WITH behind AS MATERIALIZED (
+    SELECT c.id, m.last_slot FROM teei_jobs_cursor c JOIN teei_jobs_marker m ON m.subject = 'cursor:' || c.id, LATERAL (
+        SELECT FROM teei_jobs_run r JOIN teei_jobs_sweep s ON s.run_id = r.id
+        WHERE r.cursor_id = c.id AND r.origin = 'schedule' AND r.slot = m.last_slot AND s.left_over > 0 LIMIT 1
+    ) latest
+)
+SELECT behind.id AS cursor_id, array_agg(
+    (SELECT coalesce(sum(left_over), 0)::bigint FROM teei_jobs_sweep WHERE run_id = r.id) ORDER BY r.slot
+) AS left_over
+FROM behind, LATERAL (
+    SELECT id, slot FROM teei_jobs_run
+    WHERE cursor_id = behind.id AND origin = 'schedule' AND slot <= behind.last_slot AND skip IS NULL
+    ORDER BY slot DESC LIMIT %(trend)s
+) r
+GROUP BY behind.id
+"""

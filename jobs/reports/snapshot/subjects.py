@@ -1,0 +1,171 @@
+"""Gathers what is stored about each periodic task, each pinned entry, and each job that is enqueued."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cache
+from operator import itemgetter
+from typing import Any
+
+from teei.jobs import db
+from teei.jobs.models import RunSummary
+from teei.jobs.policies import registry
+from teei.jobs.reports.routing import Routes
+from teei.jobs.reports.snapshot import pinned, queries
+from teei.jobs.reports.snapshot.facts import TREND, Dropped, Marks, Retry, Subject, Work
+from teei.jobs.reports.status import Restraints, TaskStatus
+from teei.jobs.reports.tasks import RowStatus, statuses
+
+Row = dict[str, Any]
+
+MARKS = itemgetter(*Marks._fields)
+#: How many rows of skips are read for each periodic task.
+TAIL = 10
+
+
+def earliest(found: list[Row], column: str) -> datetime | None:
+    return min((row[column] for row in found if row[column]), default=None)
+
+
+class Subjects:
+    def __init__(self, now: datetime, tickets: list[Row]) -> None:
+        self._now = now
+        self._table = pinned.table()
+        self._policy = cache(registry.policy)
+        self._routes, self._restraints = Routes(), Restraints(now)
+        self._tickets = self._by_key(tickets)
+        self._retries = self._by_key(db.rows(queries.RETRIES, now=now))
+        self._unsettled = self._by_key(db.rows(queries.UNSETTLED))
+        self._enqueued = self._by_key(db.rows(queries.ENQUEUED))
+        self._dropped = {row["cursor_id"]: row for row in db.rows(queries.DROPPED, tail=TAIL)}
+        self._left_over = {row["cursor_id"]: row["left_over"] for row in db.rows(queries.LEFT_OVER, trend=TREND)}
+
+    def all(self) -> list[Subject]:
+        found = db.rows(queries.PERIODIC, now=self._now)
+        ids = [row["row_id"] for row in found if not row["timing"] and not row["problem"]]
+        unseen = {task.row.id: task for task in statuses(self._now, ids)} if ids else {}
+        periodic = [*(self._of_row(row, unseen.get(row["row_id"])) for row in found), *self._without_rows(found)]
+        return [*periodic, *self._of_jobs(periodic)]
+
+    def _of_row(self, row: Row, unseen: RowStatus | None) -> Subject:
+        """Its cursor says how far the owner has come. A row that no owner has read must speak for itself."""
+        cursor_id, entry = row["cursor_id"], row["entry"] or row["name"]
+        task = unseen or self._status(row)
+        task.problem = task.problem or self._table.problems.get(entry, "")
+        if unseen:
+            row.update(since=task.position, arguments=unseen.cursor.arguments, queue=unseen.cursor.options.get("queue"))
+        subject = self._subject(
+            RunSummary.of_cursor(cursor_id) if cursor_id else f"row:{row['row_id']}",
+            row["name"],
+            task,
+            self._routes.queue(task.policy, row["queue"], row["arguments"]),
+            row["since"],
+            cursor_id=cursor_id,
+            row_id=row["row_id"],
+            polled=bool(row["polled"]),
+            declared=entry in self._table.pins,
+            disabled_at=row["disabled_at"] if row["entry"] and not task.retired else None,
+            marker=Marks._make(MARKS(row)) if row["marked"] else Marks(),
+            left_over=tuple(self._left_over.get(cursor_id, ())),
+        )
+        return self._with_dropped(subject, self._dropped[cursor_id]) if cursor_id in self._dropped else subject
+
+    def _status(self, row: Row) -> TaskStatus:
+        policy = self._policy(row["job"])
+        return TaskStatus(
+            policy,
+            *self._restraints.on(policy, row["cursor_id"]),
+            enabled=row["enabled"],
+            retired=row["retired"],
+            problem=row["problem"],
+            timing=row["timing"],
+            one_off=row["one_off"],
+            ticked=row["ticked"],
+            position=row["position"],
+            starts_at=row["starts_at"],
+            ends_at=row["ends_at"],
+            next_due=row["next_due"],
+        )
+
+    def _with_dropped(self, subject: Subject, tail: Row) -> Subject:
+        first = tail["first"]
+        if tail["longer"] and subject.since and (table := subject.task.timetable):  # The schedule says where it began.
+            first = min(first, table.after(max(subject.since, subject.marker.last_slot or subject.since)) or first)
+        return subject._replace(dropped=Dropped(tail["slots"], first, tail["last"]))
+
+    def _without_rows(self, found: list[Row]) -> Iterator[Subject]:
+        present = {row[column] for row in found for column in ("name", "entry")}
+        for name in sorted({*self._table.pins, *self._table.problems} - present):
+            pin = self._table.pins.get(name, {})
+            policy = self._policy(pin.get("task", name))
+            task = TaskStatus(policy, *self._restraints.on(policy), problem=self._table.problems.get(name, ""))
+            queue = self._routes.queue(policy, pin.get("queue"))
+            yield self._subject(f"entry:{name}", name, task, queue, declared=True)
+
+    def _of_jobs(self, periodic: list[Subject]) -> Iterator[Subject]:
+        """A job with a schedule is judged here as well once it has been enqueued."""
+        names, scheduled = {subject.name for subject in periodic}, {subject.job for subject in periodic}
+        used = {key[4:] for key in (*self._enqueued, *self._tickets, *self._unsettled) if key.startswith("job:")}
+        known = registry.jobs().keys()
+        for job in sorted(used | (known - scheduled)):
+            key = RunSummary.of_job(job)
+            markers = [Marks._make(MARKS(row)) for row in self._enqueued.get(key, ())]
+            marker = max(
+                markers, key=lambda marks: marks.last_run.timestamp() if marks.last_run else 0, default=Marks()
+            )
+            name = f"{job} (enqueued)" if job in names else job
+            policy = self._policy(job)
+            task = TaskStatus(policy, *self._restraints.on(policy), periodic=False)
+            # Its runs know better than a router that is asked without their arguments.
+            queue = "" if key in self._tickets else self._routes.queue(policy)
+            subject = self._subject(key, name, task, queue, marker=marker)
+            if job in known or key in self._tickets or subject.unsettled:  # Else its code is gone, and owes nothing.
+                yield subject
+
+    def _subject(
+        self, key: str, name: str, task: TaskStatus, queue: str, since: datetime | None = None, **facts: Any
+    ) -> Subject:
+        if tickets := self._tickets.get(key):
+            facts["work"] = _work(tickets)
+            queue = _queue_of_oldest(tickets) or queue
+            for row in tickets:  # A run that its router has yet to place adds to the load of the likeliest queue.
+                row["queue"] = row["queue"] or queue
+        for row in self._retries.get(key, ()):
+            facts["retry"] = Retry(row["failures_in_a_row"], row["since"], row["outcome"], row["reason"])
+        if found := self._unsettled.get(key):
+            facts |= {column: sum(row[column] for row in found) for column in ("unsettled", "uncertain")}
+        for resumed in self._restraints.resumed(task.policy, facts.get("cursor_id")):
+            since = max(since or resumed, resumed)
+        return Subject(key, name, task, queue, since=since, **facts)
+
+    def _by_key(self, found: list[Row]) -> dict[str, list[Row]]:
+        """What is stored under a job's previous name counts for the job."""
+        grouped = defaultdict(list)
+        for row in found:
+            cursor_id = row.get("cursor_id")
+            key = RunSummary.of_cursor(cursor_id) if cursor_id else RunSummary.of_job(self._policy(row["job"]).name)
+            grouped[key].append(row)
+        return dict(grouped)
+
+
+def _queue_of_oldest(tickets: list[Row]) -> str:
+    placed = [row for row in tickets if row["queue"] and (row["counts"] or not row["cursor_id"])]
+    oldest = earliest(placed, "oldest_due")
+    return next((row["queue"] for row in placed if row["oldest_due"] == oldest), "")
+
+
+def _work(tickets: list[Row]) -> Work:
+    counted = [row for row in tickets if row["counts"]]
+    return Work(
+        waiting=sum(row["waiting"] for row in counted),
+        ready=sum(row["ready"] for row in counted),
+        running=sum(row["running"] for row in counted),
+        retrying=sum(row["retrying"] for row in counted),
+        oldest_due=earliest(counted, "oldest_due"),
+        next_due=earliest(counted, "next_due"),
+        started_at=earliest(counted, "started_at"),
+        blocking=any(row["blocking"] for row in tickets),
+        unbounded_since=earliest(tickets, "unbounded_since"),
+        unsendable=sum(row["unsendable"] for row in tickets),
+        send_error=max(row["send_error"] or "" for row in tickets),
+    )
