@@ -1,95 +1,65 @@
-"""What an operator can do here. Each is a form that says what will happen, then calls the function that logs it."""
+"""What an operator can do on the dashboard, to the tasks, runs or incidents whose ids are in the address."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
-from django.http import HttpRequest
 from django_celery_beat.models import PeriodicTask
 
 from teei.health import incidents
 from teei.health.models import Incident
 from teei.jobs import conf, db, operations
+from teei.jobs.admin import task_operations
+from teei.jobs.admin.operation import Operation
 from teei.jobs.errors import Refused
 from teei.jobs.reports import RunOutcome, history
 
 MOST_TARGETS = 100
 
 
-class Operation(forms.Form):
+class ById(Operation):
+    #: In its address.
     name: str
-    verb: str
-    done: str
-    noun: str
-    explanation: str
     permission = "teei_jobs.operate_run"
-    #: The name and the arguments of the page to go to afterwards, if not back.
-    destination: tuple[Any, ...] = ()
 
-    why = forms.CharField(required=False, max_length=1000, help_text="Optional. It is logged with your name.")
+    @classmethod
+    def candidates(cls) -> QuerySet[Any]:
+        raise NotImplementedError
 
-    def __init__(self, ids: Sequence[str], data: Any = None) -> None:
-        super().__init__(data)
+    @classmethod
+    def on(cls, ids: Sequence[str], data: Any) -> Operation:
         if not 0 < len(ids) <= MOST_TARGETS:
-            raise Refused(f"Select from 1 to {MOST_TARGETS} {self.noun}s first.")
+            raise Refused(f"Select from 1 to {MOST_TARGETS} {cls.noun}s first.")
         try:
-            self.targets = list(self.candidates().filter(pk__in=[each.strip() for each in ids]))
+            targets = list(cls.candidates().filter(pk__in=[each.strip() for each in ids]))
         except (ValidationError, ValueError):
-            self.targets = []
-        if not self.targets:
-            raise Refused(f"There is no such {self.noun}. It may have been pruned or deleted.")
-        self.order_fields([name for name in self.fields if name != "why"])
-
-    def candidates(self) -> QuerySet[Any]:
-        raise NotImplementedError
-
-    def apply(self, target: Any, **signature: Any) -> None:
-        raise NotImplementedError
-
-    @property
-    def title(self) -> str:
-        return f"{self.verb} {self._count(len(self.targets))}?"
-
-    def perform(self, request: HttpRequest) -> bool:
-        """Whether anything was done. One refusal does not stop the other targets."""
-        refusals = []
-        for target in self.targets:
-            try:
-                self.apply(target, who=request.user.get_username(), why=self.cleaned_data["why"])
-            except Refused as refusal:
-                refusals.append(str(refusal))
-        reasons = list(dict.fromkeys(refusals))
-        if len(refusals) == len(self.targets):
-            self.add_error(None, ValidationError(reasons))
-            return False
-        messages.success(request, self.done.format(self._count(len(self.targets) - len(refusals))))
-        for reason in reasons:
-            messages.warning(request, f"Left {refusals.count(reason)} alone. {reason}")
-        return True
-
-    def _count(self, number: int) -> str:
-        return f"the {self.noun}" if len(self.targets) == 1 else f"{number} {self.noun}{'s' * (number != 1)}"
+            targets = []
+        if not targets:
+            raise Refused(f"There is no such {cls.noun}. It may have been pruned or deleted.")
+        return cls(targets, data)
 
 
-class RunNow(Operation):
-    name, verb, done, noun = "run", "Run", "Queued a run of {}.", "periodic task"
-    explanation = "A manual run waits its turn like any other. It does not move the schedule, or change the verdict."
+class RunNow(ById, task_operations.RunNow):
+    name = "run"
 
-    def candidates(self) -> QuerySet[PeriodicTask]:
+    @classmethod
+    def candidates(cls) -> QuerySet[PeriodicTask]:
         return PeriodicTask.objects.using(conf.database()).only("name")
 
     def apply(self, target: PeriodicTask, **signature: Any) -> None:
-        self.destination = ("teei_jobs_run_change", operations.run_now(target, **signature))
+        super().apply(target, **signature)
+        self.destination = ("teei_jobs_run_change", self.run_id)
 
 
-class OnRuns(Operation):
+class OnRuns(ById):
     noun = "run"
+    listing = "teei_health/parts/chosen_runs.html"
 
-    def candidates(self) -> QuerySet[Any]:
+    @classmethod
+    def candidates(cls) -> QuerySet[Any]:
         return history.runs().order_by("slot")
 
     @property
@@ -130,8 +100,8 @@ class Settle(OnRuns):
         choices=[("succeeded", "Yes: record it as succeeded"), ("failed", "No: record it as failed")],
     )
 
-    def __init__(self, ids: Sequence[str], data: Any = None) -> None:
-        super().__init__(ids, data)
+    def __init__(self, targets: Sequence[Any], data: Any = None) -> None:
+        super().__init__(targets, data)
         if not self.any_uncertain:
             del self.fields["finding"]
 
@@ -140,11 +110,13 @@ class Settle(OnRuns):
         operations.settle(target.pk, succeeded=succeeded, **signature)
 
 
-class OnIncidents(Operation):
+class OnIncidents(ById):
     noun = "incident"
+    listing = "teei_health/parts/chosen_incidents.html"
     permission = "teei_health.handle_incident"
 
-    def candidates(self) -> QuerySet[Incident]:
+    @classmethod
+    def candidates(cls) -> QuerySet[Incident]:
         return Incident.here()
 
 

@@ -1,28 +1,29 @@
 """What every page of the dashboard shares: who may see it, how it is rendered, and how it acts."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
-from django.urls import URLPattern, path, reverse
+from django.shortcuts import render
+from django.urls import URLPattern, path
 from django.utils.http import url_has_allowed_host_and_scheme
 
-from teei.health.admin.operations import Operation
+from teei.health.admin.operations import ById
 from teei.jobs import db
-from teei.jobs.errors import Refused
+from teei.jobs.admin.operation import OperationPages
 from teei.jobs.reports import session
 
 UNREACHABLE = "The database that holds the jobs is not answering, so no job can start or commit. Check PostgreSQL."
 
 
-class Pages(admin.ModelAdmin):
+class Pages(OperationPages):
     """A ModelAdmin only to be on the admin's index. It has none of the pages that add, change or delete a row."""
 
+    frame = "teei_health/frame.html"
     permission = "teei_jobs.view_run"
-    operations: tuple[type[Operation], ...] = ()
+    operations: tuple[type[ById], ...] = ()
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm(self.permission)
@@ -57,26 +58,17 @@ class Pages(admin.ModelAdmin):
         shared = {**self.admin_site.each_context(request), "is_nav_sidebar_enabled": False, "tab": self.opts.model_name}
         if "X-Refresh" in request.headers:
             shared["messages"] = ()  # Rendering them would take them from the page that another tab is loading.
-        return render(request, f"teei_health/{template}.html", {**shared, **context}, status=status)
+        return render(request, template, {**shared, **context}, status=status)
 
     def notice(self, request: HttpRequest, title: str, text: str, status: int) -> HttpResponse:
-        return self.page(request, "notice", {"title": title, "text": text, "grave": status >= 500}, status)
+        return self.page(
+            request, "teei_health/notice.html", {"title": title, "text": text, "grave": status >= 500}, status
+        )
 
-    def operate(self, request: HttpRequest, operation: type[Operation]) -> HttpResponse:
-        """A GET says what will happen; only a POST does it."""
+    def operate(self, request: HttpRequest, operation: type[ById]) -> HttpResponse:
         if not request.user.has_perm(operation.permission):
             raise PermissionDenied
         back = request.GET.get("next", "")
         if not (back.startswith("/") and url_has_allowed_host_and_scheme(back, allowed_hosts=None)):
-            back = self._url("teei_health_overview")
-        try:
-            form = operation(request.GET.getlist("id"), request.POST if request.method == "POST" else None)
-        except Refused as refusal:
-            messages.error(request, str(refusal))
-            return redirect(back)
-        if form.is_valid() and form.perform(request):
-            return redirect(self._url(*form.destination) if form.destination else back)
-        return self.page(request, "operation", {"title": form.title, "form": form, "back": back})
-
-    def _url(self, name: str, *args: Any) -> str:
-        return reverse(f"admin:{name}", args=args, current_app=self.admin_site.name)
+            back = self.address("teei_health_overview")
+        return self.ask_then_do(request, partial(operation.on, request.GET.getlist("id")), back, confirmed=True)

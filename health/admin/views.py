@@ -21,11 +21,11 @@ class OverviewAdmin(Pages):
         ]
 
     def overview_view(self, request: HttpRequest) -> HttpResponse:
-        return self.page(request, "overview", overview.context(request.GET))
+        return self.page(request, "teei_health/overview.html", overview.context(request.GET))
 
     def job_view(self, request: HttpRequest) -> HttpResponse:
         if context := job.context(request.GET.get("key", "")):
-            return self.page(request, "job", context)
+            return self.page(request, "teei_health/job.html", context)
         why = "It may have been deleted or renamed. What is left of its history is under Runs."
         return self.notice(request, "No such job", why, 404)
 
@@ -41,11 +41,11 @@ class RunAdmin(Pages):
         ]
 
     def runs_view(self, request: HttpRequest) -> HttpResponse:
-        return self.page(request, "runs", finder.context(request.GET))
+        return self.page(request, "teei_health/runs.html", finder.context(request.GET))
 
     def run_view(self, request: HttpRequest, run_id: UUID) -> HttpResponse:
         if context := run.context(run_id):
-            return self.page(request, "run", context)
+            return self.page(request, "teei_health/run.html", context)
         return self.notice(request, "No such run", f"There is no run {run_id}. It may have been pruned.", 404)
 
 
@@ -57,4 +57,4 @@ class IncidentAdmin(Pages):
         return [self.route("", self.incidents_view, "changelist"), *super().get_urls()]
 
     def incidents_view(self, request: HttpRequest) -> HttpResponse:
-        return self.page(request, "incidents", incidents.context(request.GET))
+        return self.page(request, "teei_health/incidents.html", incidents.context(request.GET))

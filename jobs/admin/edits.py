@@ -11,13 +11,10 @@ from teei.jobs.reports.wording import setting
 from teei.jobs.schedule import cursors, rows
 
 
-def who(request: HttpRequest) -> str:
-    return request.user.get_username()
-
-
 @contextmanager
 def recorded(request: HttpRequest, task_ids: Iterable[int], why: str = "") -> Iterator[None]:
     """Log what the block changes in these tasks, and tell beat to look."""
+    who = request.user.get_username()
     with db.atomic():
         before = {row.id: row.fields for row in rows.read(task_ids)}
         yield
@@ -25,5 +22,5 @@ def recorded(request: HttpRequest, task_ids: Iterable[int], why: str = "") -> It
             for field, value in row.fields.items():
                 if value != before[row.id][field]:
                     target = row.fields["name"] + setting(field, value)
-                    operations.log("edit", target, who(request), why, cursor_id=cursors.of_row(row, db.now()).pk)
+                    operations.log("edit", target, who, why, cursor_id=cursors.of_row(row, db.now()).pk)
     PeriodicTasks.update_changed()

@@ -15,15 +15,15 @@ from teei.jobs.schedule import reading, rows
 OTHER_KINDS = ("interval", "solar", "clocked")
 
 
-class WhyField(forms.CharField):
-    def __init__(self, help_text: str = "Stored with your name.", required: bool = False) -> None:
-        widget = forms.TextInput({"class": "vTextField"})
-        super().__init__(label="Reason", max_length=1000, required=required, widget=widget, help_text=help_text)
-
-
 class PeriodicTaskForm(Previewable, stock.PeriodicTaskForm):
     cron = CronField(required=False)
-    why = WhyField("Stored with your name beside what you change.")
+    why = forms.CharField(
+        label="Reason",
+        max_length=1000,
+        required=False,
+        widget=forms.TextInput({"class": "vTextField"}),
+        help_text="Stored with your name beside what you change.",
+    )
 
     class Meta(stock.PeriodicTaskForm.Meta):
         widgets = {"description": AdminTextareaWidget({"rows": 3})}

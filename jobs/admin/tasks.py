@@ -10,9 +10,9 @@ from django_celery_beat.models import CrontabSchedule, PeriodicTask
 from teei.jobs import conf, db
 from teei.jobs.admin import columns, edits
 from teei.jobs.admin.forms import PeriodicTaskForm
-from teei.jobs.admin.operating import MOST_TARGETS, RunNow
 from teei.jobs.admin.pages import Pages
 from teei.jobs.admin.schedules import CronPreview, loadable
+from teei.jobs.admin.task_operations import MOST_TARGETS, RunNow
 from teei.jobs.reports import actions
 from teei.jobs.reports.tasks import statuses
 

@@ -12,15 +12,14 @@ from django.utils import timezone
 from django_celery_beat.models import PeriodicTask, PeriodicTasks
 
 from teei.jobs import operations
-from teei.jobs.admin.edits import who
-from teei.jobs.admin.forms import WhyField
+from teei.jobs.admin.operation import Operation
 from teei.jobs.cli.common import moment
 from teei.jobs.errors import Refused
 
 #: A periodic task, or the name of a group.
 Target: TypeAlias = PeriodicTask | str
 MOST_TARGETS = 1000
-SLOTS_SHOWN = 200
+NAMED, SLOTS_SHOWN = 5, 200
 
 
 def label(target: Target) -> str:
@@ -52,57 +51,41 @@ class MomentField(forms.CharField):
             raise forms.ValidationError(str(refusal)) from refusal
 
 
-class Operation(forms.Form):
-    verb: str
-    done: str
-    explanation: str
+class OnTasks(Operation):
+    noun = "task"
+    listing = "teei_jobs/chosen_tasks.html"
+    #: As in the admin's `has_operate_permission`.
     needs = "operate"
-    template = "teei_jobs/operation.html"
-    required_css_class = "required"
-
-    why = WhyField()
 
     def __init__(self, targets: Sequence[Target], data: Any = None) -> None:
-        super().__init__(data)
-        self.targets = targets
-        self.order_fields([name for name in self.fields if name != "why"])
+        if len(targets) > MOST_TARGETS:
+            raise Refused(f"Select {MOST_TARGETS:,} tasks at most. A group can be paused as a whole.")
+        super().__init__(targets, data)
+        if any(isinstance(target, str) for target in targets):
+            self.noun = "group"
 
-    def apply(self, target: Any, **signature: Any) -> None:
-        raise NotImplementedError
+    @property
+    def names(self) -> list[str]:
+        return [label(target) for target in self.targets]
 
-    def perform(self, request: HttpRequest) -> bool:
-        """Whether the page is finished with. One refusal does not stop the other targets."""
-        done, refusals = [], []
-        for target in self.targets:
-            try:
-                self.apply(target, who=who(request), why=self.cleaned_data["why"])
-                done.append(label(target))
-            except Refused as refusal:
-                refusals.append(str(refusal))
-        refusals = list(dict.fromkeys(refusals))[:10]
-        if not done:
-            self.add_error(None, forms.ValidationError(refusals))
-            return False
-        messages.success(request, self.done.format(", ".join(done) if len(done) <= 5 else f"{len(done)} tasks"))
-        for reason in refusals:
-            messages.warning(request, reason)
-        return True
+    def describe(self, targets: Sequence[Target]) -> str:
+        return ", ".join(map(label, targets)) if len(targets) <= NAMED else super().describe(targets)
 
 
-class RunNow(Operation):
+class RunNow(OnTasks):
     verb, done = "Run", "Queued a run of {}."
     explanation = "A manual run waits its turn like any other. It does not move the schedule or count towards health."
 
     def apply(self, target: PeriodicTask, **signature: Any) -> None:
-        operations.run_now(target, **signature)
+        self.run_id = operations.run_now(target, **signature)
 
 
-class Pause(Operation):
+class Pause(OnTasks):
     verb, done = "Pause", "Paused {}."
     explanation = "Slots are recorded as skipped, and runs that have not started wait. An attempt under way finishes."
+    needs_reason = True
 
     until = MomentField(required=False)
-    why = WhyField(required=True)
 
     def __init__(self, targets: Sequence[Target], data: Any = None) -> None:
         super().__init__(targets, data)
@@ -112,7 +95,7 @@ class Pause(Operation):
         operations.pause(**_scope(target), until=self.cleaned_data["until"], **signature)
 
 
-class Resume(Operation):
+class Resume(OnTasks):
     verb, done = "Resume", "Resumed {}."
     explanation = "The next run is the next slot. Slots that fell in the pause stay skipped unless you backfill them."
 
@@ -120,7 +103,7 @@ class Resume(Operation):
         operations.resume(**_scope(target), **signature)
 
 
-class Reset(Operation):
+class Reset(OnTasks):
     verb, done = "Reset", "Reset {} to what is pinned."
     explanation = "Every override is dropped, and the row follows its entry in CELERY_BEAT_SCHEDULE again."
     needs = "change"
@@ -130,16 +113,16 @@ class Reset(Operation):
         PeriodicTasks.update_changed()
 
 
-class Backfill(Operation):
+class Backfill(OnTasks):
     """Nothing is queued until the same range has been shown as a dry run."""
 
     verb = "Backfill"
     explanation = "Past slots run oldest first, one at a time. Those that succeeded or are under way are left out."
     template = "teei_jobs/backfill.html"
+    needs_reason = True
 
     start = MomentField(label="From")
     end = MomentField(label="To", end_of_day=True)
-    why = WhyField(required=True)
 
     def __init__(self, targets: Sequence[Any], data: Any = None) -> None:
         super().__init__(targets, data)
@@ -151,7 +134,7 @@ class Backfill(Operation):
 
     def perform(self, request: HttpRequest) -> bool:
         start, end = self.cleaned_data["start"], self.cleaned_data["end"]
-        asked: dict[str, Any] = {"who": who(request), "why": self.cleaned_data["why"], "force": "force" in self.data}
+        asked = {**self.signature(request), "force": "force" in self.data}
         shown = f"{start.isoformat()}/{end.isoformat()}"
         try:
             found = operations.backfill(self.task, start, end, dry_run=True, **asked)
@@ -171,7 +154,7 @@ class Backfill(Operation):
         return False
 
 
-OPERATIONS: dict[str, type[Operation]] = {
+OPERATIONS: dict[str, type[OnTasks]] = {
     "run": RunNow,
     "pause": Pause,
     "resume": Resume,
