@@ -17,44 +17,46 @@ FROM django_celery_beat_periodictask p
 
 ENQUEUED = "SELECT substr(subject, 5) AS job, * FROM teei_jobs_marker WHERE starts_with(subject, 'job:')"
 
-# One pass over every live run, so the inner level keeps few sums for each state, and the outer gives them their names.
+# One pass over every live run. OFFSET 0 has each state worked out once. MATERIALIZED keeps the cost of the probes, few
+# of which are ever made, out of the choice of how to group: beside it a sort of all the rows would look free.
+# Given ROW(t.*) and not t, the function's probes take single columns, and do not build each row again.
 # An attempt whose lease ran out waits like any run. A lost attempt keeps its due time, but waits only since it ended.
 TICKETS = """
-SELECT cursor_id, job, queue, lane, counts,
-    coalesce(sum(runs) FILTER (WHERE state NOT IN ('running', 'delayed')), 0)::bigint AS waiting,
-    coalesce(sum(runs) FILTER (WHERE state IN ('ready', 'sent')), 0)::bigint AS ready,
-    coalesce(sum(runs) FILTER (WHERE state = 'running'), 0)::bigint AS running,
-    sum(retrying)::bigint AS retrying,
-    min(due) FILTER (WHERE state NOT IN ('running', 'delayed')) AS oldest_due,
-    min(due) FILTER (WHERE state = 'delayed') AS next_due,
-    min(started_at) AS started_at,
-    bool_or(under_way AND state IN ('running', 'delayed')) AS blocking,
-    min(unbounded_since) AS unbounded_since,
-    coalesce(sum(runs) FILTER (WHERE send_error <> ''), 0)::bigint AS unsendable,
-    max(send_error) AS send_error
-FROM (
-    SELECT cursor_id, job, queue, lane, counts, send_error,
-        CASE WHEN state = 'running' AND lease_until <= %(now)s THEN 'lapsed' ELSE state END AS state,
-        count(*) AS runs,
-        count(*) FILTER (WHERE strikes > (state = 'running')::int) AS retrying,
-        min(CASE
+WITH live AS MATERIALIZED (
+    SELECT cursor_id, job, queue, lane, origin IN ('schedule', 'enqueue') AS counts, started_at,
+        CASE WHEN state = 'running' THEN lease_until <= %(now)s ELSE state <> 'delayed' END AS waiting,
+        state IN ('ready', 'sent') AS ready,
+        state = 'running' AS claimed,
+        strikes > (state = 'running')::int AS retrying,
+        exclusive AND started_at IS NOT NULL AS under_way,
+        CASE
             WHEN state = 'running' THEN lease_until
             WHEN retries > 0 THEN greatest(due_at, sent_at)
             WHEN started_at IS NULL OR state = 'delayed' THEN due_at
-            ELSE greatest(due_at, (SELECT max(ended_at) FROM teei_jobs_attempt a WHERE a.run_id = live.run_id))
-        END) AS due,
-        min(started_at) AS started_at,
-        bool_or(exclusive AND started_at IS NOT NULL) AS under_way,
-        min(claimed_at) FILTER (WHERE exclusive AND deadline IS NULL) AS unbounded_since
+            ELSE greatest(due_at, (SELECT max(ended_at) FROM teei_jobs_attempt a WHERE a.run_id = ticket.run_id))
+        END AS due,
+        CASE WHEN exclusive AND deadline IS NULL THEN claimed_at END AS unbounded_since,
+        send_error
     FROM (
-        SELECT t.run_id, t.cursor_id, t.job, t.queue, t.lane, t.origin IN ('schedule', 'enqueue') AS counts, s.state,
-            t.exclusive, t.strikes, t.retries, t.due_at, t.sent_at, t.started_at, t.claimed_at, t.lease_until,
-            t.deadline, CASE WHEN t.send_error <> '' AND s.obstacle = 'unsendable' THEN t.send_error END AS send_error
-        FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s OFFSET 0
-    ) live
-    GROUP BY 1, 2, 3, 4, 5, 6, 7
-) by_state
-GROUP BY 1, 2, 3, 4, 5
+        SELECT t.run_id, t.cursor_id, t.job, t.queue, t.lane, t.origin, t.exclusive, t.strikes, t.retries, t.due_at,
+            t.sent_at, t.started_at, t.claimed_at, t.lease_until, t.deadline, s.state,
+            CASE WHEN t.send_error <> '' AND s.obstacle = 'unsendable' THEN t.send_error END AS send_error
+        FROM teei_jobs_ticket t, teei_jobs_state_v1(ROW(t.*)::teei_jobs_ticket, %(now)s) s OFFSET 0
+    ) ticket
+)
+SELECT cursor_id, job, queue, lane, counts,
+    count(*) FILTER (WHERE waiting) AS waiting,
+    count(*) FILTER (WHERE ready) AS ready,
+    count(*) FILTER (WHERE claimed AND NOT waiting) AS running,
+    count(*) FILTER (WHERE retrying) AS retrying,
+    min(due) FILTER (WHERE waiting) AS oldest_due,
+    min(due) FILTER (WHERE NOT claimed AND NOT waiting) AS next_due,
+    min(started_at) AS started_at,
+    bool_or(under_way AND NOT waiting) AS blocking,
+    min(unbounded_since) AS unbounded_since,
+    count(send_error) AS unsendable,
+    max(send_error) AS send_error
+FROM live GROUP BY 1, 2, 3, 4, 5
 """
 
 # A second attempt that is running well is no news.
