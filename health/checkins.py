@@ -12,9 +12,8 @@ from django.utils import timezone
 from teei.health import monitors
 from teei.jobs import conf, signals
 from teei.jobs.compat import sentry
-from teei.jobs.ledger.claim import Claim
-from teei.jobs.models import Cursor, Origin, RunOutcome
-from teei.jobs.policies import registry
+from teei.jobs.reports import Claim, Origin, RunOutcome
+from teei.jobs.reports.monitored import monitored
 
 COMPLETED = (RunOutcome.SUCCEEDED, RunOutcome.DEGRADED)
 
@@ -41,7 +40,7 @@ def close_checkin(claim: Claim, outcome: RunOutcome | None, **_: Any) -> None:
 
 def _check_in(claim: Claim, status: str, duration: float | None = None) -> None:
     assert claim.cursor_id
-    cursor = Cursor.objects.only("name", "timing").get(pk=claim.cursor_id)
+    task = monitored(claim.cursor_id, claim.job)
     # Both carry the schedule: from two processes, the closing one may be the first to arrive.
-    config = monitors.config(cursor.timetable, registry.policy(claim.job), claim.slot)
-    sentry.check_in(monitors.slug(cursor.name), claim.run_id.hex, status, duration, config)
+    config = monitors.config(task.timetable, task.policy, claim.slot)
+    sentry.check_in(monitors.slug(task.name), claim.run_id.hex, status, duration, config)

@@ -15,7 +15,7 @@ from django.db import connections
 from kombu.utils.json import loads
 
 import teei.jobs
-from teei.jobs import conf, db, retention
+from teei.jobs import conf, db
 from teei.jobs.api.enqueuing import check_signature
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.policies import registry
@@ -138,8 +138,8 @@ def _entries() -> Iterator[CheckMessage]:
 
 def _retention() -> Iterator[CheckMessage]:
     try:
-        retention.history_age()
-        named = retention.key_ages().keys() - {"*"}
+        conf.history_age()
+        named = conf.key_ages().keys() - {"*"}
     except ImproperlyConfigured as error:
         yield Error(str(error), id="teei.E011")
         return

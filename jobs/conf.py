@@ -1,9 +1,11 @@
 """Our Django settings, with their defaults. They are read at each use, so a test may override them."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 
 SCHEDULER_NAMES = (
     "teei.jobs.beat.Scheduler",
@@ -57,3 +59,29 @@ def seats(lane: str) -> int:
 
 def tasks() -> Mapping[str, Mapping[str, Any]]:
     return getattr(settings, "JOBS_TASKS", {})
+
+
+def history_age() -> timedelta | None:
+    return _days("JOBS_HISTORY_DAYS", getattr(settings, "JOBS_HISTORY_DAYS", 30))
+
+
+def key_ages() -> dict[str, timedelta | None]:
+    """By job name, with "*" for all others. Empty if no key ever expires."""
+    days = getattr(settings, "JOBS_KEY_DAYS", None)
+    by_name = days if isinstance(days, Mapping) else {"*": days}
+    ages = {str(name).strip(): _days("JOBS_KEY_DAYS", value) for name, value in by_name.items()}
+    return ages if any(ages.values()) else {}
+
+
+def _days(setting: str, value: Any) -> timedelta | None:
+    if value is None:
+        return None
+    try:
+        age = value if isinstance(value, timedelta) else timedelta(days=float(value))
+    except (TypeError, ValueError, OverflowError):
+        age = timedelta(0)
+    if isinstance(value, bool) or not timedelta(days=1) <= age <= timedelta(days=36_500):
+        raise ImproperlyConfigured(
+            f"{setting} takes a number of days from 1 to 36500, or None for ever, not {value!r}."
+        )
+    return age

@@ -1,12 +1,9 @@
 """The built-in jobs that prune old history and, where asked to, old keys. Summaries are never pruned."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
-
-from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
 
 from teei.jobs import conf, db
 from teei.jobs.api.decorator import job
@@ -90,7 +87,7 @@ def enqueue_if_due() -> None:
     anything = " OR ".join(f"EXISTS ({query})" for query in [f"SELECT FROM ({OLD_RUNS} LIMIT 1) r", *small])
     if prune.name not in waiting and db.rows(f"SELECT 1 WHERE {anything}", after=FIRST, **_bounds(now)):
         prune.enqueue()
-    if expire_keys.name not in waiting and key_ages():
+    if expire_keys.name not in waiting and conf.key_ages():
         expire_keys.using(key=now.date()).enqueue()
 
 
@@ -131,35 +128,9 @@ def expire_keys(run: Run, root: str = "", after: str = str(FIRST)) -> int:
     return expired
 
 
-def history_age() -> timedelta | None:
-    return _days("JOBS_HISTORY_DAYS", getattr(settings, "JOBS_HISTORY_DAYS", 30))
-
-
-def key_ages() -> dict[str, timedelta | None]:
-    """By job name, with "*" for all others. Empty if no key ever expires."""
-    days = getattr(settings, "JOBS_KEY_DAYS", None)
-    by_name = days if isinstance(days, Mapping) else {"*": days}
-    ages = {str(name).strip(): _days("JOBS_KEY_DAYS", value) for name, value in by_name.items()}
-    return ages if any(ages.values()) else {}
-
-
-def _days(setting: str, value: Any) -> timedelta | None:
-    if value is None:
-        return None
-    try:
-        age = value if isinstance(value, timedelta) else timedelta(days=float(value))
-    except (TypeError, ValueError, OverflowError):
-        age = timedelta(0)
-    if isinstance(value, bool) or not timedelta(days=1) <= age <= timedelta(days=36_500):
-        raise ImproperlyConfigured(
-            f"{setting} takes a number of days from 1 to 36500, or None for ever, not {value!r}."
-        )
-    return age
-
-
 def _bounds(now: datetime) -> dict[str, Any]:
     """With no cutoff, every comparison with it is null, and so selects nothing."""
-    cutoff = now - age if (age := history_age()) else None
+    cutoff = now - age if (age := conf.history_age()) else None
     return {
         "cutoff": cutoff,
         "first_recent_id": UUID(int=max(0, int(cutoff.timestamp() * 1000)) << 80) if cutoff else FIRST,
@@ -168,7 +139,7 @@ def _bounds(now: datetime) -> dict[str, Any]:
 
 def _expiring(start: str) -> Iterator[tuple[str, timedelta]]:
     """The names that keys are stored under, from `start` on, with the age at which theirs expire."""
-    ages = key_ages()
+    ages = conf.key_ages()
     names = Key.objects.order_by("job").values_list("job", flat=True)
     root = names.filter(job__gte=start).first()
     while root is not None:

@@ -105,7 +105,7 @@ class Message:
         except KeyError:
             raise LookupError(f"The queue {queue!r} is not in task_queues.") from None
         headers |= {**(context.pop("headers", None) or {}), **self.our_headers}
-        if self.task_id != self.run_id:
+        if self.task_id != self.run_id:  # An operator's retry.
             headers["id"] = str(self.task_id)
         if self.policy.watch:
             headers[SENT_HEADER] = [self.queue, self.sent_at]

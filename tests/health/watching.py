@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from django.db.models.functions import Now
 
-from teei.health import snapshot
 from teei.health.models import Alert
 from teei.health.watchdog.passes import Watchdog
+from teei.jobs.reports import snapshot
 
 
 def posted(server):

@@ -7,9 +7,9 @@ import pytest
 from celery import current_app
 from celery.schedules import crontab
 
-from teei.jobs import registry
 from teei.jobs.beat import Scheduler
 from teei.jobs.models import Cursor, Run
+from teei.jobs.policies import registry
 from teei.schedule import GROUPS, PINNED
 from tests.support.engine import LONG_AGO, SimulatedBeat, at
 from tests.teei.environments import load

@@ -5,8 +5,8 @@ import pytest
 from jobs.worker.execution import Attempt
 
 from teei.jobs import GiveUp
-from teei.jobs.policies import registry
 from teei.jobs.models import Run
+from teei.jobs.policies import registry
 from teei.operations.models import FeatureFlag
 from teei.tutoring.models import Learner, Notice, PushMessage, Tutor
 from teei.tutoring.tasks import announce, retry_pushes
