@@ -7,8 +7,10 @@ import psycopg
 from django.core.exceptions import ImproperlyConfigured
 from django.db import InterfaceError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg.pq import TransactionStatus
 
 from teei.jobs import conf
+from teei.jobs.compat import wire
 
 #: What a stopped, restarted or unreachable server raises.
 OUTAGE = (OperationalError, InterfaceError)
@@ -60,6 +62,32 @@ def rows(sql: str, /, **params: Any) -> list[dict[str, Any]]:
             return []
         names = [column.name for column in description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+def call(sql: str, /, **params: Any) -> list[dict[str, Any]]:
+    """Like `rows`, for the statements that every run executes. As the first of a transaction, it takes BEGIN along."""
+    django: Any = connection()
+    raw, first = django.connection, vars(django).pop("teei_put_off", "")
+    is_idle = raw is not None and raw.pgconn.transaction_status == TransactionStatus.IDLE and not django.needs_rollback
+    # Whoever watches Django's queries gets to see ours.
+    if is_idle and wire.DIRECT.applies and not (django.queries_logged or django.execute_wrappers):
+        if not hasattr(raw, "teei_wire"):
+            raw.teei_wire = wire.Wire(read_times_in_c(raw.cursor()))
+        with django.wrap_database_errors:
+            return raw.teei_wire.rows(first, sql, params)
+    if first:
+        script(first)
+    return rows(sql, **params)
+
+
+def put_off(statements: str) -> None:
+    """Have them run at the start of the next `call`, in its round trip."""
+    vars(connection())["teei_put_off"] = statements
+
+
+def script(statements: str) -> None:
+    with connection().cursor() as cursor:
+        cursor.execute(statements)
 
 
 def now() -> datetime:

@@ -51,7 +51,7 @@ def entered(claim: Claim, sql: str, /, *, may_roll_back: bool = False, **params:
 def statement(claim: Claim, sql: str, /, digests: Collection[str] | None = None, **params: Any) -> dict[str, Any]:
     """Run `sql`, which calls fence_v1.sql and gives one row if that holds. Alone, it is a fenced transaction."""
     with witness.present.writing("keys" if digests else "bookkeeping", digests or ()):
-        rows = db.rows(
+        rows = db.call(
             sql,
             run=claim.run_id,
             fence=claim.fence,

@@ -110,7 +110,7 @@ def _claim(run_id: UUID, policy: Policy, **claimant: Any) -> Claim | None:
         "at_most_once": policy.at_most_once,
     }
     seats = conf.seats(policy.lane) if policy.lane else None
-    found = db.rows(CLAIM, run=run_id, lease=policy.lease, limit=policy.time_limit, seats=seats, **terms, **claimant)
+    found = db.call(CLAIM, run=run_id, lease=policy.lease, limit=policy.time_limit, seats=seats, **terms, **claimant)
     return Claim(run_id, **terms, **found[0]) if found else None
 
 

@@ -106,7 +106,7 @@ def _release(claim: Claim, result: AttemptResult, attempt: int, failures: int, *
 
 
 def _store(sql: str, claim: Claim, result: AttemptResult, outcome: RunOutcome | None, **params: Any) -> bool:
-    (row,) = db.rows(
+    (row,) = db.call(
         sql,
         run=claim.run_id,
         fence=claim.fence,

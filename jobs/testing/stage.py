@@ -80,6 +80,7 @@ class Stage(Witness):
             for owner, name, tap in taps:
                 stack.enter_context(mock.patch.object(owner, name, partialmethod(_call, tap, getattr(owner, name))))
             stack.enter_context(mock.patch.object(witness, "present", self))
+            stack.enter_context(mock.patch.object(db, "call", db.rows))  # It would go past the cursor's tap.
             yield
 
     @contextmanager

@@ -12,6 +12,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.db import Error
 from django.utils import timezone, translation
 from psycopg.pq import TransactionStatus
 
@@ -208,11 +209,13 @@ def _finish(attempt: Attempt) -> None:
     result = attempt.result = attempt.result or attempt.cut_short()
     for tries, pause in enumerate(STORE_AFTER):
         try:
-            with session.cleaned_first(), witness.present.writing():
+            session.clean(with_next_call=result.how == AttemptOutcome.SUCCEEDED)
+            with witness.present.writing():
                 attempt.is_stored = _store(claim, result, attempt.policy, maybe_stored=tries > 0)
             return
-        except db.OUTAGE:
-            if claim.borrowed:
+        except Error as error:
+            # At first, the fault may be in what the job did to its connection.
+            if db.connection().in_atomic_block or (tries and not isinstance(error, db.OUTAGE)):
                 raise
             db.disconnect()
             time.sleep(pause)

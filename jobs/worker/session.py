@@ -4,11 +4,10 @@ Celery closes Django's connections around every task, and reconnecting costs mor
 connection is out of Django's sight except while the ledger or a job uses it. Ordinary tasks still get a new one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from django.db import Error, OperationalError
 from psycopg import sql
 from psycopg.pq import TransactionStatus
 
@@ -34,9 +33,8 @@ class Session:
     def for_the_job(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def cleaned_first(self) -> AbstractContextManager[object]:
-        """Undo whatever the job did to the connection, in the same round trip as the block's first statement."""
-        return nullcontext()
+    def clean(self, *, with_next_call: bool) -> None:
+        """Undo whatever the job did to the connection. If the next statement is a `db.call`, in its round trip."""
 
 
 class KeptSession(Session):
@@ -91,24 +89,12 @@ class KeptSession(Session):
             else:
                 self._take_back(connection)
 
-    def cleaned_first(self) -> AbstractContextManager[object]:
-        connection = db.connection()
-        if self._is_dirty and connection.connection is not self._raw:
+    def clean(self, *, with_next_call: bool) -> None:
+        if self._is_dirty and db.connection().connection is not self._raw:
             self.close()
-        return connection.execute_wrapper(self._after_a_reset) if self._is_dirty else nullcontext()
-
-    def _after_a_reset(self, execute: Callable[..., Any], query: str, params: Any, many: bool, context: Any) -> Any:
-        if not self._is_dirty:
-            return execute(query, params, many, context)
-        try:
-            done = execute(self._reset + context["connection"].ops.compose_sql(query, params), None, many, context)
-        except Error as error:
-            self.close()
-            raise OperationalError(f"The connection could not be reset: {error}") from error
-        self._is_dirty = False
-        while context["cursor"].nextset():
-            pass
-        return done
+        if self._is_dirty:
+            self._is_dirty = False
+            (db.put_off if with_next_call else db.script)(self._reset)
 
     def _lend(self) -> bool:
         """False if Django has a connection already, which is then used as it is."""

@@ -78,8 +78,8 @@ class _Unfenced:
     def __getattr__(self, name):
         return getattr(db, name)
 
-    def rows(self, statement, /, **params):
-        return db.rows(_edit(statement, FENCE, "true"), **params)
+    def call(self, statement, /, **params):
+        return db.call(_edit(statement, FENCE, "true"), **params)
 
 
 REMOVALS = {
