@@ -7,7 +7,8 @@ from contextlib import suppress
 import kombu
 import pytest
 
-from teei.jobs.worker.receipts import Receipts
+from teei.jobs.compat.receipts import Receipts
+from teei.jobs.delivery.messages import is_replaceable
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain
 from tests.faults import tasks
@@ -35,6 +36,7 @@ def test_a_stopping_worker_gives_back_what_it_had_fetched(cluster, worker, broke
     assert without or outcomes(handles) == ["succeeded"] * 2
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize(("guarded", "given_back"), [(True, 2), (False, 1)])
 def test_a_task_that_ends_at_the_last_moment_strands_no_other(worker, broker, redis_server, guarded, given_back):
     """Under gevent, a task can end after Kombu has tidied its list of messages, and before it walks the list."""
@@ -42,7 +44,7 @@ def test_a_task_that_ends_at_the_last_moment_strands_no_other(worker, broker, re
         keyed.enqueue(key)
     with kombu.Connection(redis_server.url) as connection:
         channel = connection.default_channel
-        Receipts.take_over(channel.qos)
+        Receipts.take_over(channel.qos, is_replaceable)
         messages = [channel.basic_get("celery") for _ in range(3)]
         messages[0].ack()
         with suppress(RuntimeError):
