@@ -1,16 +1,16 @@
 """The packages of the `site` extra. After a plain install each may be missing, or be a project's own older one."""
 
-import re
 from importlib import metadata
 
 from django.core.exceptions import ImproperlyConfigured
+from packaging.version import Version
 
 OLDEST = {"flower": "2.2", "gunicorn": "25.1", "sentry-sdk": "3.1", "whitenoise": "6.9"}
 
 
 def has(package: str) -> bool:
     try:
-        return _numbers(metadata.version(package)) >= _numbers(OLDEST[package])
+        return Version(metadata.version(package)) >= Version(OLDEST[package])
     except metadata.PackageNotFoundError:
         return False
 
@@ -25,7 +25,3 @@ def require(package: str, purpose: str) -> None:
             f"{purpose} needs {package} {OLDEST[package]} or newer. "
             f"Install teei with its `site` extra, or run: {install_command(package)}"
         )
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
