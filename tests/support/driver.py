@@ -50,6 +50,13 @@ def disconnect():
     db.disconnect()
 
 
+def forget_everything():
+    """Empty the ledger, the schedule and the club, for a test that starts afresh many times."""
+    ours = ("teei_jobs_", "django_celery_beat_", "club_")
+    tables = [table for table in connection.introspection.django_table_names(True) if table.startswith(ours)]
+    sql("".join(f"DELETE FROM {table};" for table in tables))
+
+
 # Runs
 
 
