@@ -1,11 +1,14 @@
-"""Our Django settings, with their defaults. They are read at each use, so a test may override them."""
+"""Our Django settings, with their defaults. A test may override them."""
 
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
 
 SCHEDULER_NAMES = (
     "teei.jobs.beat.Scheduler",
@@ -21,8 +24,14 @@ def tidy(name: str) -> str:
     return name.strip().casefold()
 
 
+@cache  # A run asks a dozen times, and Django is slow to find that a setting is not there.
 def database() -> str:
     return getattr(settings, "JOBS_DATABASE", "default")
+
+
+@receiver(setting_changed)
+def _forget(**_: Any) -> None:
+    database.cache_clear()
 
 
 def deployment() -> str:

@@ -84,12 +84,16 @@ def _batches(messages: list[Message]) -> Iterator[list[Message]]:
 
 
 def _publications(batch: list[Message]) -> Iterator[tuple[Message, dict[str, Any], dict[str, Any] | None]]:
-    app = this_app()
+    app, declared = this_app(), set[str]()
     for message in batch:
         try:
-            yield message, *message.publication(app)
+            publication, event = message.publication(app)
         except Exception as error:
             first_sends.report(message, error)
+            continue
+        publication["declare"] = [queue for queue in publication["declare"] if queue.name not in declared]
+        declared.update(queue.name for queue in publication["declare"])
+        yield message, publication, event
 
 
 def _publish_one(producer: Producer, message: Message, publication: dict[str, Any], event: Any) -> None:

@@ -64,52 +64,54 @@ class KeptSession(Session):
 
     @contextmanager
     def for_the_ledger(self) -> Iterator[None]:
-        if _is_in_transaction(db.connection()):  # The task left it open.
+        connection = db.connection()
+        if _is_in_transaction(connection):  # The task left it open.
             db.disconnect()
-        had_its_own = not self._lend()
+            connection = db.connection()
+        had_none = self._lend(connection)
         try:
             yield
         finally:
-            connection = db.connection()
-            if not self._take_back(connection) and not had_its_own:
-                connection.close()
+            if not self._take_back() and had_none:
+                db.connection().close()
 
     @contextmanager
     def for_the_job(self) -> Iterator[None]:
-        if not self._lend():
+        connection = db.connection()
+        if not self._lend(connection):
             yield
             return
         self._is_dirty = True
         try:
             yield
         finally:
-            connection = db.connection()
             if _is_in_transaction(connection):
                 db.disconnect()
             else:
-                self._take_back(connection)
+                self._take_back()
 
     def clean(self, *, with_next_call: bool) -> None:
-        if self._is_dirty and db.connection().connection is not self._raw:
+        if self._is_dirty and not self._is_lent():
             self.close()
         if self._is_dirty:
             self._is_dirty = False
             (db.put_off if with_next_call else db.script)(self._reset)
 
-    def _lend(self) -> bool:
+    def _lend(self, connection: Any) -> bool:
         """False if Django has a connection already, which is then used as it is."""
-        connection = db.connection()
         if connection.connection is not None:
             return False
         if self._wrapper is connection and not self._raw.closed:
             connection.connection = self._raw
         return True
 
-    def _take_back(self, connection: Any) -> bool:
-        if connection.connection is None or connection.connection is not self._raw:
-            return False
-        connection.connection = None
-        return True
+    def _is_lent(self) -> bool:
+        return self._raw is not None and self._wrapper.connection is self._raw and not self._raw.closed
+
+    def _take_back(self) -> bool:
+        if is_lent := self._is_lent():
+            self._wrapper.connection = None
+        return is_lent
 
 
 def _is_in_transaction(connection: Any) -> bool:
