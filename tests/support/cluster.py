@@ -41,6 +41,9 @@ class Member(Command):
 
 
 class Cluster:
+    #: The package that has the settings and the Celery app.
+    project = "tests.club"
+
     def __init__(self, folder, database_url, redis_url):
         #: Django settings for every process started from now on. Keyword arguments add to them for one process.
         self.settings = {}
@@ -71,7 +74,7 @@ class Cluster:
         Cursor.objects.filter(pk=cursor.pk).update(timing=timing, next_due=soon, wake_at=soon)
 
     def celery(self, command, *flags, **settings):
-        return self.start(command, ["celery", "-A", "tests.club.celery", command, *flags], settings)
+        return self.start(command, ["celery", "-A", f"{self.project}.celery", command, *flags], settings)
 
     def manage(self, *arguments, **settings):
         """Start a management command that keeps running."""
@@ -95,7 +98,7 @@ class Cluster:
             **os.environ,
             "PYTHONPATH": str(ROOT),
             "PYTHONUNBUFFERED": "1",
-            "DJANGO_SETTINGS_MODULE": "tests.club.settings",
+            "DJANGO_SETTINGS_MODULE": f"{self.project}.settings",
             "CLUB_SETTINGS": str(file),
             "DATABASE_URL": self.database_url,
             "REDIS_URL": self.redis_url,

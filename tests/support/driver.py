@@ -15,6 +15,7 @@ from teei.jobs.compat.redis_unacked import Receipts
 from teei.jobs.delivery import admission, losses, sending
 from teei.jobs.delivery.broker import BrokerDown as BrokerDown
 from teei.jobs.delivery.broker import broker
+from teei.jobs.delivery.dispatcher import Dispatcher
 from teei.jobs.delivery.messages import is_replaceable
 from teei.jobs.effects import fence, keys
 from teei.jobs.ledger import claim as claiming
@@ -69,6 +70,29 @@ def store(task, count, origin=Origin.ENQUEUE):
     open_runs([Draft(policy(task), origin) for _ in range(count)])
 
 
+def multiply(task, total):
+    """Copy a task's newest waiting run, each time a microsecond later, until it has that many."""
+    generated = "SELECT attname FROM pg_attribute WHERE attrelid = 'teei_jobs_ticket'::regclass AND attnum > 0"
+    columns = sql(f"{generated} AND attgenerated = '' AND attname NOT IN ('run_id', 'due_at')")
+    same = ", ".join(f'"{column["attname"]}"' for column in columns)
+    sql(
+        f"""
+        WITH newest AS (
+            SELECT * FROM teei_jobs_ticket WHERE job = %(job)s ORDER BY due_at DESC LIMIT 1
+        ), copies AS (
+            INSERT INTO teei_jobs_ticket (run_id, due_at, {same})
+            SELECT gen_random_uuid(), due_at + n * interval '1 us', {same} FROM newest, generate_series(1, %(more)s) n
+            RETURNING run_id, due_at
+        )
+        INSERT INTO teei_jobs_run (id, job, cursor_id, origin, slot, zone, arguments, created_at)
+        SELECT copies.run_id, job, cursor_id, origin, due_at, zone, arguments, created_at
+        FROM copies, teei_jobs_run WHERE id = (SELECT run_id FROM newest)
+        """,
+        job=task.name,
+        more=total - Ticket.objects.filter(job=task.name).count(),
+    )
+
+
 def enqueue_by_name(name, arguments, key):
     """As a release does that knows the job only by that name. Returns the id of the run that has the key."""
     digest = keys.enqueued(key)
@@ -110,10 +134,27 @@ def send_ready():
     return total
 
 
+def windows(pace):
+    """How many messages each job may have in a queue from which workers took `pace` in the last second."""
+    return admission.windows(pace)
+
+
 def try_unsendable_again():
     """As the owner does, once their backoff is over."""
     losses.try_unsendable_again(now() + timedelta(minutes=1))
     return send_ready()
+
+
+@contextmanager
+def dispatching():
+    """The owner's sending thread runs beside the test."""
+    dispatcher = Dispatcher()
+    dispatcher.start()
+    try:
+        yield
+    finally:
+        dispatcher.stop()
+        dispatcher.join()
 
 
 def watch_for_losses():

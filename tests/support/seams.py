@@ -5,6 +5,8 @@ from pkgutil import resolve_name
 SEAMS = {
     "most slots waiting": "owner.firing.MOST_WAITING",
     "finding edited rows": "owner.following.edited",
+    "owner gives up after": "owner.election.GIVE_UP_AFTER",
+    "choosing runs to send": "delivery.admission.admit",
     "loading tasks": "policies.registry.load",
     "head start of a time limit": "policies.registry.HEAD_START",
     "warning about a privilege": "ledger.reap._privilege",

@@ -5,6 +5,7 @@ the guards named in its `WITHOUT` setting.
 """
 
 from contextlib import ExitStack, contextmanager, nullcontext
+from datetime import timedelta
 from pkgutil import resolve_name
 from unittest import mock
 
@@ -13,6 +14,7 @@ from celery.app import trace
 from celery.exceptions import Ignore
 from django.conf import settings
 from django.db import connection
+from kombu.utils.json import loads
 
 from teei.jobs import db
 
@@ -72,6 +74,22 @@ def _ignored_in_a_cycle():
         return trace.trace_ok_t(told, trace.TraceInfo("IGNORED", ignore), None, None)
 
 
+def _raise(message, error):
+    raise error
+
+
+def _has_arguments(message):
+    return message.arguments is not None
+
+
+def _without_headers(text):
+    stored = loads(text)
+    return {**stored, "headers": {}} if isinstance(stored, dict) else stored
+
+
+_ALWAYS_FALSE = property(lambda _: False, lambda *_: None)
+
+
 class _Unfenced:
     """Stands in for the database, to the fenced statements of this process alone."""
 
@@ -101,7 +119,24 @@ REMOVALS = {
     "owner's fence": replaced("owner.lease.GUARD", "SELECT 1"),
     "evicting": replaced("db.end_transactions", lambda tag: None),
     "queue length": replaced("delivery.broker.Broker.depth", lambda *_: 0),
+    "stepping down": replaced("owner.election.Candidate._keeps_failing", lambda _: False),
+    "trying again": replaced("owner.loop.TRY_AGAIN_EVERY", timedelta.max),
+    # Delivery
+    "windows": lambda: edited_function("teei_jobs_admit_v1", "room := least(room, most);", "room := most;"),
+    "shares of a lane": lambda: edited_function("teei_jobs_admit_v1", "job = s.job AND queue = s.queue", "job = s.job"),
+    "streams": lambda: dropped_index("teei_ticket_stream"),
+    "parking": lambda: edited_function("teei_jobs_admit_v1", "AND may_park", "AND false"),
+    "reporting a bad message": replaced("delivery.first_sends.report", _raise),
+    "hooks apart": replaced("delivery.first_sends.PATIENCE", 60),
+    "remembering the hooks": replaced("delivery.messages.Message.needs_hooks", property(_has_arguments)),
+    "stored headers": replaced("delivery.messages.loads", _without_headers),
+    "looking a key up first": replaced("delivery.context.leaves_a_trace", lambda _: False),
+    "sparing a lock's holder": replaced("policies.policy.Policy.may_lock_when_sent", _ALWAYS_FALSE),
+    "listing what is held": replaced("worker.celery.fetched.Fetched.holds", []),
+    "topping up": replaced("worker.celery.reporter.Reporter._top_up", lambda _: None),
     # A worker
+    "refusing async functions": replaced("effects.functions.call", lambda function, *args: function(*args)),
+    "describing any error": replaced("worker.results.summary", str),
     "heartbeat": replaced("worker.heartbeat.Heartbeat.keeping", lambda *_: nullcontext()),
     "timer": replaced("worker.process.killed_after", lambda _: nullcontext()),
     "postponing": replaced("worker.process.undisturbed", nullcontext),
