@@ -12,6 +12,8 @@ CREATE FUNCTION teei_jobs_admit_v1(
 #variable_conflict use_column
 DECLARE
     now timestamptz := clock_timestamp();
+    -- A run that cannot be sent keeps its room only for a moment: others pass it, but a broken backlog is not drained.
+    lately timestamptz := now - interval '2 s';
     pool record;
     seats int;
     room int;
@@ -41,8 +43,8 @@ BEGIN
             -- A seat is taken at the claim, so a run that no worker wants holds none. Its message keeps one for it
             -- for two seconds. One job never has more messages on one queue than there are seats.
             WITH sent AS (
-                SELECT job, queue, sends = 1 AND sent_at > now - interval '2 s' AS is_new FROM teei_jobs_ticket
-                WHERE lane = pool.lane AND lane <> '' AND sent_at IS NOT NULL
+                SELECT job, queue, sends = 1 AND sent_at > lately AS is_new FROM teei_jobs_ticket
+                WHERE lane = pool.lane AND lane <> '' AND sent_at IS NOT NULL AND (send_error = '' OR sent_at > lately)
             )
             SELECT seats - (SELECT count(*) FROM sent WHERE is_new)
                     - (SELECT count(*) FROM teei_jobs_ticket WHERE lane = pool.lane AND seat IS NOT NULL),
@@ -58,12 +60,15 @@ BEGIN
                 + ceil(coalesce(limits -> 'floors' -> pool.queue, limits -> 'floor')::float8 / pool.rivals);
             IF pool.queue = '' THEN  -- Its router has yet to choose.
                 room := room - count(*) FROM (
-                    SELECT FROM teei_jobs_ticket WHERE job = pool.job AND sent_at IS NOT NULL LIMIT room
+                    SELECT FROM teei_jobs_ticket WHERE job = pool.job AND sent_at IS NOT NULL
+                        AND (send_error = '' OR sent_at > lately)
+                    LIMIT room
                 ) sent;
             ELSE
                 room := room - count(*) FROM (
                     SELECT FROM teei_jobs_ticket WHERE job = pool.job AND queue = pool.queue
                         AND sent_at > to_timestamp(coalesce((limits -> 'passed' ->> pool.queue)::float8, 0))
+                        AND (send_error = '' OR sent_at > lately)
                     LIMIT room
                 ) sent;
             END IF;
