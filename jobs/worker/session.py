@@ -109,6 +109,7 @@ class KeptSession(Session):
         if connection.connection is None or connection.connection is not self._raw:
             return False
         connection.connection = None
+        connection.close()  # So that a backend forgets what it had set on it, as django-tenants does the schema.
         return True
 
 
