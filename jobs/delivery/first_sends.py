@@ -28,9 +28,9 @@ STORE = """
 WITH new AS (
     SELECT * FROM json_to_recordset(%(runs)s::json) AS new (id uuid, context text, queue text, late_at timestamptz)
 ), routed AS (
-    UPDATE teei_jobs_ticket t SET queue = new.queue, late_at = new.late_at FROM new
+    UPDATE teei_jobs_ticket t SET queue = new.queue, late_at = new.late_at, send_error = '' FROM new
     WHERE t.run_id = new.id AND t.run_id = ANY(ARRAY(SELECT id FROM new)) AND t.claimed_at IS NULL
-        AND (t.queue, t.late_at) IS DISTINCT FROM (new.queue, new.late_at)
+        AND (t.queue, t.late_at, t.send_error) IS DISTINCT FROM (new.queue, new.late_at, '')
 )
 UPDATE teei_jobs_run r SET context = new.context FROM new WHERE r.id = new.id AND r.id = ANY(ARRAY(SELECT id FROM new))
 """
