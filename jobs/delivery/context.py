@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from celery import Celery, signals, states
+from celery.app.routes import MapRoute
 from celery.result import AsyncResult, EagerResult
 from kombu.transport.virtual.exchange import TopicExchange
 from kombu.utils.json import dumps
@@ -50,7 +51,8 @@ class Context:
 def leaves_a_trace(policy: Policy) -> bool:
     """Whether the project could notice that the hooks were run for a run that was then not stored."""
     receivers = (*signals.before_task_publish.receivers, *signals.after_task_publish.receivers)
-    return policy.may_lock_when_sent or len(receivers) > OUR_RECEIVERS
+    has_router = not all(isinstance(router, MapRoute) for router in this_app().amqp.routes)
+    return policy.may_lock_when_sent or has_router or len(receivers) > OUR_RECEIVERS
 
 
 def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *, base: bool = True) -> Context:
