@@ -79,6 +79,9 @@ def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *
         raise Declined
     if isinstance(result, AsyncResult) and result.id != task_id:
         raise Declined
+    # A first send has no commit and no request to wait for, so no message and no result mean no.
+    if message.needs_hooks and not (isinstance(result, AsyncResult) or app.conf.task_always_eager):
+        raise Declined
     raise SentAlready
 
 
