@@ -111,6 +111,7 @@ class KeptSession(Session):
     def _take_back(self) -> bool:
         if is_lent := self._is_lent():
             self._wrapper.connection = None
+            self._wrapper.close()  # So that a backend forgets what it had set on it, as django-tenants does the schema.
         return is_lent
 
 
