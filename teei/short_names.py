@@ -1,5 +1,6 @@
 """Makes `jobs` and `health` other names for `teei.jobs` and `teei.health`, down to each submodule."""
 
+import os
 import sys
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
@@ -16,8 +17,9 @@ def give(name: str) -> None:
         sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     else:
-        sys.modules[name] = import_module(f"teei.{name}")
+        ours = import_module(f"teei.{name}")
         sys.meta_path.insert(0, Submodules(name))
+        sys.modules[name] = ours  # Last, since from here on another thread waits for nothing.
 
 
 def _of_the_project(name: str) -> ModuleSpec | None:
@@ -26,7 +28,8 @@ def _of_the_project(name: str) -> ModuleSpec | None:
     A folder with no `__init__.py` has no loader, and does not count: it may hold anything.
     """
     elsewhere = [entry for entry in sys.path if not _holds_teei(Path(entry))]
-    specs = (finder.find_spec(name, elsewhere if finder is PathFinder else None) for finder in sys.meta_path)
+    finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]  # That of an old `six` has none.
+    specs = (finder.find_spec(name, elsewhere if finder is PathFinder else None) for finder in finders)
     found = (spec for spec in specs if spec and spec.origin)
     # A finder that wraps Python's own, as pytest's does, searches the whole path and finds us again.
     return next((spec for spec in found if not any(map(_holds_teei, Path(spec.origin or "").parents[:2]))), None)
@@ -34,7 +37,8 @@ def _of_the_project(name: str) -> ModuleSpec | None:
 
 def _holds_teei(folder: Path) -> bool:
     """An editable install leaves the code in the checkout, and copies only the short names to site-packages."""
-    return (folder / "teei" / "short_names.py").exists() or (folder / "jobs-stubs").exists()
+    # `Path.exists` would raise for a folder that we may not read, which Python's own search passes over.
+    return os.path.exists(folder / "teei" / "short_names.py") or os.path.exists(folder / "jobs-stubs")
 
 
 class Submodules(MetaPathFinder, Loader):
