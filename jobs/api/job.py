@@ -1,6 +1,7 @@
 """What `@job` returns. A job may be declared before Django is set up, so whatever needs models is imported late."""
 
 from datetime import datetime, timedelta
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from celery import Task
@@ -17,8 +18,19 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
+if TYPE_CHECKING:
 
-class Job(Generic[P, R], Task):
+    class _Generic(Generic[P, R]): ...
+
+else:
+
+    class _Generic:
+        """Not the real one, which a project's base class may have before `Task` or after it: no order suits both."""
+
+        __class_getitem__ = classmethod(GenericAlias)
+
+
+class Job(_Generic[P, R], Task):
     """A Celery task whose calls are runs. `P` is its function's arguments after `run`, and `R` its result."""
 
     name: str
