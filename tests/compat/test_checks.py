@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 from billiard import common
 from celery import Celery
-from celery.app.task import Context
+from celery.app import trace
+from celery.worker import state
 from django.core import checks
 from django.db.models.sql import Query
+from kombu import Connection
 
 from teei.jobs.compat import support
 
@@ -48,7 +50,10 @@ def test_another_version_is_named(pretend, package, version, id, words):
     ("owner", "names", "words"),
     [
         (common, ["terminate_handler_fired", "_should_have_exited"], "tell a stopped worker from a crashed run"),
-        (Context, ["timelimit"], "read a message's time limit"),
+        (trace, ["fast_trace_task"], "claim a run before its task starts"),
+        (trace, ["trace_ok_t"], "ignore a message"),
+        (state, ["revoked"], "tell which messages a worker holds"),
+        (Connection, ["_reraise_as_library_errors"], "run a project's hooks without sending"),
         (Query, ["combinator"], "see whether a queryset can be swept"),
     ],
 )

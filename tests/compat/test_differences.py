@@ -6,7 +6,7 @@ import pytest
 from celery import Celery
 
 from teei.jobs.api import decorator
-from teei.jobs.compat import publishing, tasks
+from teei.jobs.compat import publishing, tasks, tracing
 from teei.jobs.compat.versions import Optimisation
 from teei.jobs.models import Attempt, Run, Ticket
 from tests.club import tasks as club
@@ -40,7 +40,7 @@ def test_slots_of_a_job_and_of_a_plain_task_that_retries_are_run_by_real_process
 @pytest.mark.parametrize(("guarded", "effects"), [(True, 1), (False, 2)])
 def test_a_header_called_headers_does_not_hide_the_run(worker, monkeypatch, guarded, effects):
     if not guarded:
-        monkeypatch.setattr(tasks, "reveal_headers", lambda request, _: request.headers)
+        monkeypatch.setattr(tracing, "reveal_headers", lambda *_: None)
     schedule = {"plain": entry(3600, club.plain, options={"headers": TRACED})}
     SimulatedBeat(schedule).tick("2026-03-02 14:00").tick("2026-03-02 15:00")
     worker.send()
@@ -53,11 +53,7 @@ def test_a_header_called_headers_does_not_hide_the_run(worker, monkeypatch, guar
 @pytest.mark.parametrize(("sent", "own", "limit"), [(7, 30, 7), (None, 30, 30), (None, None, None)])
 def test_a_time_limit_is_the_messages_or_else_the_tasks(monkeypatch, sent, own, limit):
     monkeypatch.setattr(club.plain, "time_limit", own)
-    club.plain.push_request(timelimit=[sent, 1])
-    try:
-        assert tasks.time_limit(club.plain) == limit
-    finally:
-        club.plain.pop_request()
+    assert tracing.time_limit(club.plain, {"timelimit": [sent, 1]}) == limit
 
 
 @pytest.mark.parametrize(("options", "acknowledges"), [(decorator.REQUIRED, True), ({}, False)])
