@@ -15,6 +15,11 @@ def small(run, key):
     run.once(key, Note.write, key)
 
 
+@job
+def own_key(run):
+    run.once(run.id, Note.write, str(run.id))
+
+
 @shared_task
 def small_plain(key=""):
     Note.write(key)

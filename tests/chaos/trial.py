@@ -13,6 +13,7 @@ from teei.jobs.models import Cursor, Ticket
 from teei.stack import trees
 from teei.stack.processes import stop_together
 from tests.chaos import audit, recovery, workload
+from tests.chaos.backlog import Backlog
 from tests.chaos.customers import Customers
 from tests.chaos.series import BEATS, WORKERS, Fault, series
 from tests.chaos.stage import PATIENCE, Stage, frozen, now, own_queue
@@ -26,12 +27,14 @@ class Trial:
         self._cluster = Cluster(folder, servers.database_url, servers.redis.url)
         self._stage = Stage(servers, self._cluster)
         self._customers = Customers()
+        self._backlog = Backlog(servers.redis.url)
         self._without = without
         self._loads = [os.getloadavg()[0]]
 
     def run(self, count, seed):
         """Returns the number of violations."""
         self._prepare()
+        self._backlog.fill(count)
         try:
             self._stage.open()
             self._customers.start()
@@ -80,12 +83,15 @@ class Trial:
                 print(f"{now():%T} {number:4}  {what}, {fault.lasts:.1f} s")
                 under_way |= dict.fromkeys(fault.targets, threads.submit(self._stage.strike, fault))
                 self._loads.append(os.getloadavg()[0])
+                self._backlog.look_at_the_queue()
             for strike in under_way.values():
                 strike.result()
 
     def _settle(self):
         """Give all that is due by now the time to end, with no help. Each worker must show that it still consumes."""
         db.disconnect()
+        self._backlog.look_at_the_queue()
+        self._backlog.withdraw_the_rest()
         cutoff = now()
         for role in self._stage.cast:
             self._stage.check_alive(role)
@@ -113,9 +119,14 @@ class Trial:
             _tally(run.outcome or "due after the end" for run in evidence.runs for _ in range(run.slots)),
         )
         print("Attempts:", _tally(attempt.outcome for attempt in evidence.attempts))
-        print(f"Effects: {len(evidence.effects)}\n")
+        print(f"Effects: {len(evidence.effects)}")
+        print(f"Backlog: {self._backlog}\n")
         print(*recovery.table(recovery.measure(evidence, strikes)), "", sep="\n")
-        found = {**audit.violations(evidence), "every process carried on": self._stage.complaints}
+        found = {
+            **audit.violations(evidence),
+            "every process carried on": self._stage.complaints,
+            "the backlog stayed in the database": list(self._backlog.violations()),
+        }
         for check, violations in found.items():
             print(f"{'FAILED' if violations else 'ok':7}{check}" + f" ({len(violations)})" * bool(violations))
             for violation in violations[:10]:

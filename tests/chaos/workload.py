@@ -68,6 +68,12 @@ def unkeyed(run):
 
 
 @job(**PATIENT)
+def bulk(run):
+    """The backlog, which never runs dry."""
+    write_once(run, f"bulk {run.id}")
+
+
+@job(**PATIENT)
 def parent(run):
     run.once(run.id, child.enqueue, str(run.id))
     dawdle()
@@ -132,6 +138,8 @@ def owed(run, members):
             return [f"fact {run.arguments.strip('[]{},')}"]
         case "unkeyed":
             return [f"step {step} of {run.id}, attempt {run.last_attempt}" for step in (1, 2)]
+        case "bulk":
+            return [f"bulk {run.id}"]
         case "parent":
             return [f"letter from {run.id}"]
         case "outside_call":

@@ -134,6 +134,11 @@ def send_ready():
     return total
 
 
+def admit():
+    """Choose the next runs and mark them as sent, but publish nothing. Returns their messages."""
+    return admission.admit(sending.BATCH)
+
+
 def windows(pace):
     """How many messages each job may have in a queue from which workers took `pace` in the last second."""
     return admission.windows(pace)
