@@ -76,7 +76,8 @@ class Call(Generic[P]):
             # The hooks must not hear of a run that will not be, so the key is looked up before it is taken.
             holder = _holder(draft) if context.leaves_a_trace(draft.policy) else None
             declined = not (holder or eager or self._pass_hooks(draft, args, kwargs))
-            draft.taken |= declined
+            if declined:  # It keeps no key, so that the caller may ask again.
+                draft.taken, draft.digest = True, None
             with witness.present.writing("enqueue", [draft.digest] if draft.digest else []):
                 opened = not holder and open_runs([draft])
             if not opened:

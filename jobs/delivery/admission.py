@@ -20,6 +20,8 @@ from teei.jobs.delivery.messages import Message
 LONGEST_QUEUE = 3000
 #: What a queue with no worker gets, so that there is something to scale up on and to start with.
 WITHOUT_WORKERS = 16
+#: For each process of a worker of release 1, which reports no pace and tops nothing up.
+FOR_RELEASE_1 = 64
 #: Senders race, so a message may be queued behind one that was sent up to this many seconds after it.
 DISORDER = 2
 #: A worker that has not reported for this many seconds is taken to have lost what it had fetched.
@@ -95,8 +97,7 @@ fleet = Fleet()
 
 
 def _worker(row: dict[str, Any]) -> tuple[list[str], Demand]:
-    """A worker of release 1 reports no demand, and prefetches Celery's default."""
-    unreported = Demand(prefetch=4 * row["concurrency"], pace={}, reached={})
+    unreported = Demand(prefetch=FOR_RELEASE_1 * max(row["concurrency"], 1), pace={}, reached={})
     return json.loads(row["queues"]), json.loads(row["demand"]) if row["demand"] else unreported
 
 

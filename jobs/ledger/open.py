@@ -145,6 +145,7 @@ def reopen(run: Run, policy: Policy) -> None:
         fence=run.fence,
         attempt=run.last_attempt + 1,
         queue=chosen_queue(policy, options) or routed or expected_queue(policy, options),
+        urgent=run.origin == Origin.MANUAL,
         message_id=uuid4(),  # A worker remembers a task id that was revoked.
         **_placement(policy, run.cursor_id),
     )

@@ -15,7 +15,7 @@ LONGEST_QUEUE = 1000
 # All that is behind the newest run to have started. An older one that is still waiting must end like any other.
 WITHDRAW = """
 WITH unreached AS (
-    DELETE FROM teei_jobs_ticket WHERE job = %(job)s AND fence = 0 AND sent_at IS NULL AND slot > (
+    DELETE FROM teei_jobs_ticket WHERE job = %(job)s AND fence = 0 AND sent_at IS NULL AND due_at > (
         SELECT coalesce(max(slot), '-infinity') FROM teei_jobs_run WHERE job = %(job)s AND outcome IS NOT NULL
     )
     RETURNING run_id

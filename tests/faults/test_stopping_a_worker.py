@@ -68,4 +68,4 @@ def test_a_stop_in_the_middle_of_a_claim_hands_the_run_back(cluster, worker):
         until(lambda: "Warm shutdown" in stopping.output)
     until(lambda: not stopping.pid)
     assert attempts(handle) == [(1, "interrupted")]
-    assert Ticket.objects.values_list("attempt", "strikes", "claimed_at").get() == (1, 0, None)
+    assert Ticket.objects.values_list("attempt", "failures_in_a_row", "claimed_at").get() == (1, 0, None)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 BAD = ("failed", "uncertain")
+#: Slots are simulated in the past, so a run that is made due now is in line behind all of them.
+SLOTS_END = 10**6
 
 
 @dataclass(frozen=True)
@@ -193,7 +195,8 @@ class Ledger:
     def retry(self, run):
         if run.holder or run.outcome == "succeeded":
             return False
-        run.outcome, run.delayed, run.untouched, run.place = None, False, False, next(self._places)
+        run.outcome, run.delayed, run.untouched = None, False, False
+        run.place = SLOTS_END + next(self._places)
         return True
 
     def pause(self, name):

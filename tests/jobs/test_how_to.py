@@ -13,7 +13,7 @@ from django.core import mail
 from django.db import connection
 from django.test.utils import isolate_apps
 
-from teei.jobs import conf, job, retention
+from teei.jobs import conf, job
 from teei.jobs.models import Run, Ticket
 from teei.jobs.testing import assert_once, enqueued, run_job
 
@@ -129,7 +129,7 @@ def test_a_renamed_job_keeps_its_keys(club):
 
 
 def test_the_retention_settings_are_read(club):
-    assert (conf.history_age().days, retention.key_ages()) == (90, {club.charge_dues.name: timedelta(days=400)})
+    assert (conf.history_age().days, conf.key_ages()) == (90, {club.charge_dues.name: timedelta(days=400)})
 
 
 @pytest.mark.parametrize("name", re.findall(r"def (test_\w+)", TESTING))

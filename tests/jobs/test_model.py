@@ -90,13 +90,16 @@ class History(RuleBasedStateMachine):
         attempt = choose(pick, [attempt for attempt in self.attempts if attempt.is_current], list(self.attempts))
         return attempt, self.attempts[attempt]
 
-    @initialize(under_way=st.sampled_from([2, 1]))
-    def begin_busy(self, under_way):
+    @initialize(under_way=st.sampled_from([2, 1]), paused=st.sampled_from([None, "north", None, "every slot"]))
+    def begin_busy(self, under_way, paused):
         self.next_slot()
         for described in (PATIENT, SEATED, SEATED, CAREFUL):
             self.enqueue(described, None, False)
         for _ in range(under_way):
             self.claim(0)
+        if paused:
+            self.pause_or_resume(paused, "pause")
+            self.claim_all_in_vain()
 
     @rule(
         described=st.sampled_from([PATIENT, SEATED, CAREFUL]),

@@ -46,7 +46,7 @@ def test_a_failure_is_retried_by_the_owner(cluster):
     handle = tasks.flaky.enqueue(2)
     assert until(lambda: handle.outcome) == "succeeded"
     assert [(a.number, a.outcome) for a in Attempt.objects.all()] == [(1, "failed"), (2, "failed"), (3, "succeeded")]
-    assert len({attempt.task_id for attempt in Attempt.objects.all()}) == 3
+    assert {attempt.task_id for attempt in Attempt.objects.all()} == {str(handle.id)}
 
 
 def test_an_unarmed_beat_says_so_once_and_touches_nothing(cluster):

@@ -13,6 +13,11 @@ def waits(gate):
 
 
 @job
+def at_the_gate(run, gate):
+    wait_at(gate)
+
+
+@job
 def brief(run):
     time.sleep(0.25)
 

@@ -15,11 +15,11 @@ def test_queued_runs_survive_an_emptied_redis_and_a_crash_of_both_servers(cluste
     cluster.settings["CELERY_BEAT_SCHEDULE"] = {"often": entry(0.5, options={"queue": "unconsumed"})}
     beat, worker = ready(cluster.beat(wait=False), cluster.worker("-l", "warning", wait=False))
 
-    def lose_thirty_messages(keys, *servers):
+    def lose_the_queue(keys, *servers):
         worker.freeze()
         until(lambda: broker.info()["blocked_clients"] == 0)  # Its last read has timed out.
         handles = [keyed.enqueue(key) for key in keys]
-        until(lambda: broker.llen("celery") >= 30)
+        until(lambda: broker.llen("celery") >= 8)  # As many as it prefetches. The rest wait for their room.
         logged = {member: len(member.output) for member in (beat, worker)}
         for server in servers:
             server.kill()
@@ -36,8 +36,8 @@ def test_queued_runs_survive_an_emptied_redis_and_a_crash_of_both_servers(cluste
             entries = re.findall(r"^\[", member.output[before:], re.MULTILINE)  # Older Celery logs tracebacks.
             assert 0 < len(entries) <= 30, member.output[before:]
 
-    lose_thirty_messages(range(30), redis_server)
-    lose_thirty_messages(range(30, 60), redis_server, postgres)
+    lose_the_queue(range(30), redis_server)
+    lose_the_queue(range(30, 60), redis_server, postgres)
     assert sorted(map(int, Note.texts())) == list(range(60))
     assert_one_run_for_each_slot(0.5)
 

@@ -162,6 +162,15 @@ def test_an_enqueue_that_the_base_class_declines_is_a_recorded_skip(worker):
     assert not locks
 
 
+def test_a_declined_enqueue_leaves_its_key_free(worker):
+    locking[0].enqueue()
+    declined = locking[0].using(key="k").enqueue()
+    worker.run_due()
+    again = locking[0].using(key="k").enqueue()
+    worker.run_due()
+    assert (declined.outcome, again.outcome) == ("skipped", "succeeded")
+
+
 @pytest.mark.parametrize("task", [*locking, *refusing])
 def test_a_slot_that_the_base_class_declines_is_a_recorded_skip(worker, task):
     locks.add(task.name)

@@ -116,6 +116,13 @@ def test_enqueued_work_flows_with_no_owner(cluster, guarded, done):
     assert (Note.objects.count(), Lease.objects.exists()) == (done, False)
 
 
+def test_a_worker_that_autoscales_from_no_process_gets_enough_to_grow_on(cluster, gate):
+    cluster.worker("--autoscale=3,0", "--prefetch-multiplier=1")
+    for _ in range(3):
+        tasks.at_the_gate.enqueue(gate.path)
+    until(lambda: Ticket.objects.exclude(claimed_at=None).count() == 3)
+
+
 def test_a_revoked_run_ends_as_cancelled_and_its_retry_runs_under_a_new_task_id(cluster):
     worker = cluster.worker()
     handle = keyed.using(run_after=3600).enqueue("a")

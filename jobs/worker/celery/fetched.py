@@ -75,5 +75,7 @@ class Fetched:
         pace: dict[str, dict[str, int]] = defaultdict(Counter)
         for fetch in self._recent:
             pace[fetch.queue][fetch.job] += 1
-        prefetch = self._consumer.controller.concurrency * (self._consumer.prefetch_multiplier or USUAL_MULTIPLIER)
+        # With --autoscale the pool grows only as far as there are messages.
+        processes = max(self._consumer.controller.max_concurrency or 1, self._consumer.pool.num_processes)
+        prefetch = processes * (self._consumer.prefetch_multiplier or USUAL_MULTIPLIER)
         return Demand(prefetch=prefetch, pace=pace, reached=dict(self._reached))
