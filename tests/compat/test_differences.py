@@ -37,17 +37,13 @@ def test_slots_of_a_job_and_of_a_plain_task_that_retries_are_run_by_real_process
     assert sorted(Note.texts()) == ["done", "lucky"]
 
 
-@pytest.mark.parametrize(("guarded", "effects"), [(True, 1), (False, 2)])
-def test_a_header_called_headers_does_not_hide_the_run(worker, monkeypatch, guarded, effects):
+@pytest.mark.parametrize(("guarded", "recorded"), [(True, ["failed", "succeeded"]), (False, ["failed"])])
+def test_a_header_called_headers_does_not_part_a_retry_from_its_run(worker, monkeypatch, guarded, recorded):
     if not guarded:
         monkeypatch.setattr(tracing, "reveal_headers", lambda *_: None)
-    schedule = {"plain": entry(3600, club.plain, options={"headers": TRACED})}
+    schedule = {"plain": entry(3600, second_time_lucky, options={"headers": TRACED})}
     SimulatedBeat(schedule).tick("2026-03-02 14:00").tick("2026-03-02 15:00")
-    worker.send()
-    message = worker.fetch()
-    for _ in range(2):
-        worker.deliver(message)
-    assert Note.objects.count() == effects
+    assert (worker.run_next() + worker.run_next(), Note.texts()) == (recorded, ["lucky"])
 
 
 @pytest.mark.parametrize(("sent", "own", "limit"), [(7, 30, 7), (None, 30, 30), (None, None, None)])
