@@ -16,6 +16,8 @@ logger = logging.getLogger("jobs")
 
 class Scheduler(beat.Scheduler):
     max_interval = 0.5
+    #: Once imported, as by sentry-sdk, RedBeat reads this from any scheduler, and logs an error if it is missing.
+    lock_key = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._candidate: Candidate | None = None

@@ -27,3 +27,10 @@ def test_a_worker_skips_what_does_not_suit_and_says_so_once(cluster, broker, tmp
     assert ("cmdstat_hset" in broker.info("commandstats")) == bool(skipped)  # That is how a receipt is written.
     for optimisation in ("sparing Redis a receipt", "dropping the timers"):
         assert worker.output.count(f"Skipping an optimisation, {optimisation}") == skipped
+
+
+def test_a_beat_starts_without_an_error_where_redbeat_is_still_imported(cluster):
+    cluster.settings["CELERY_IMPORTS"] = ["redbeat"]
+    beat = cluster.beat()
+    until(lambda: "owns the schedule" in beat.output)
+    assert "Signal handler" not in beat.output
