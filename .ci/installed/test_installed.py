@@ -7,44 +7,28 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from contextlib import ExitStack
 from pathlib import Path
+from zipfile import ZipFile
 
 import psycopg
 import pytest
+from installing import ROOT, site_packages, uv
 
 from teei.stack.processes import Command
 from teei.stack.servers import Postgres, Redis
 from tests.teei.stack.running import bare_environment, eventually, teei_up
 
-ROOT = Path(__file__).resolve().parents[2]
+pytestmark = pytest.mark.xdist_group("installs")
 EXTRA = {"flower", "gunicorn", "sentry_sdk", "whitenoise"}
 
 
-def uv(*arguments, cwd=ROOT):
-    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], cwd=cwd, check=True)
-
-
-def wheel(folder):
-    uv("build", "--out-dir", folder)  # By way of the source archive, so that this is checked too.
-    return next(folder.glob("*.whl")).as_uri()
-
-
-def git_url(folder):
-    return f"git+{ROOT.as_uri()}"
-
-
-def install(venv, *arguments, cwd=ROOT):
-    uv("pip", "install", "--python", venv, *arguments, cwd=cwd)
-
-
 def installed(venv):
-    return {path.name for path in venv.glob("lib/python*/site-packages/*")}
+    return {path.name for path in site_packages(venv).iterdir()}
 
 
 def assert_nothing_was_left_out(venv):
-    [packages] = venv.glob("lib/python*/site-packages")
+    packages = site_packages(venv)
     tracked = subprocess.check_output(["git", "ls-files", "jobs", "health", "teei", "templates"], cwd=ROOT, text=True)
     wanted = [f"teei/{name.removeprefix('teei/')}" for name in tracked.splitlines()]
     assert {"teei/jobs/py.typed", "teei/health/py.typed", "teei/jobs/migrations/0001_initial.py"} <= set(wanted)
@@ -110,19 +94,17 @@ def assert_it_works_in_a_minimal_project(venv, folder):
 
 @pytest.fixture
 def venv(tmp_path):
-    uv("venv", "--python", sys.executable, tmp_path / "a venv")
     return tmp_path / "a venv"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_installed_from(source, venv, tmp_path):
-    """The extra is added to the plain install, so that no library is compiled twice."""
-    url = source(tmp_path / "dist")
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_installed_from(source, wheel, install, venv, tmp_path):
+    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
     install(venv, "--constraint", "scripts/constraints.txt", f"teei @ {url}")
     assert_nothing_was_left_out(venv)
     assert not installed(venv) & {*EXTRA, "dj_database_url"}
     assert_teei_up_works(venv, tmp_path / "plain", with_extra=False)
-    if source is wheel:
+    if source == "wheel":
         assert_production_names_what_it_lacks(venv)
     else:
         assert_it_works_in_a_minimal_project(venv, tmp_path / "project")
@@ -132,7 +114,7 @@ def test_installed_from(source, venv, tmp_path):
     assert_teei_up_works(venv, tmp_path / "site", with_extra=True)
 
 
-def test_what_the_dockerfile_copies_is_enough_for_the_requirements_file(venv, tmp_path):
+def test_what_the_dockerfile_copies_is_enough_for_the_requirements_file(install, venv, tmp_path):
     copies = re.findall(r"^COPY (?!--from)(.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     archive = subprocess.check_output(["tar", "-c", *" ".join(copies).split()], cwd=ROOT)
     (source := tmp_path / "source").mkdir()
@@ -142,3 +124,14 @@ def test_what_the_dockerfile_copies_is_enough_for_the_requirements_file(venv, tm
 
     assert_nothing_was_left_out(venv)
     assert installed(venv) >= EXTRA
+
+
+def test_a_zip_file_of_the_repository_gives_a_wheel_with_the_library(tmp_path):
+    """Unpacked as pip does it, which turns each link into a plain file."""
+    subprocess.run(["git", "archive", "--output", tmp_path / "main.zip", "HEAD"], cwd=ROOT, check=True)
+    shutil.unpack_archive(tmp_path / "main.zip", tmp_path / "main")
+
+    uv("build", "--wheel", "--out-dir", tmp_path, tmp_path / "main")
+
+    with ZipFile(next(tmp_path.glob("*.whl"))) as built:
+        assert {"teei/jobs/migrations/0001_initial.py", "teei/health/py.typed"} <= set(built.namelist())

@@ -9,12 +9,13 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from installing import ROOT, site_packages
 
 from teei.stack.servers import Postgres
 from tests.teei.stack.running import bare_environment
 
+pytestmark = pytest.mark.xdist_group("names and versions")
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
 
 SETTINGS = """
 import dj_database_url
@@ -28,19 +29,12 @@ Celery().conf.beat_scheduler = {scheduler!r}
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
+def python(wheel, install, tmp_path_factory):
     """An environment with the wheel, which borrows the other libraries from this one."""
-    folder = tmp_path_factory.mktemp("wheel")
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "build", "--wheel", "--out-dir", folder], cwd=ROOT, check=True)
-    subprocess.run([*uv, "venv", "--python", sys.executable, folder / "venv"], check=True)
-    subprocess.run([*uv, "pip", "install", "--no-deps", "--python", folder / "venv", *folder.glob("*.whl")], check=True)
-    (site_packages(folder / "venv/bin/python") / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    return folder / "venv/bin/python"
-
-
-def site_packages(python):
-    return next(python.parents[1].glob("lib/python*/site-packages"))
+    venv = tmp_path_factory.mktemp("borrowing") / "venv"
+    python = install(venv, "--no-deps", wheel)
+    (site_packages(venv) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return python
 
 
 def own_packages(folder, *names):
@@ -86,7 +80,7 @@ def test_a_project_with_its_own_jobs_and_health_uses_the_long_names(python, tmp_
         django.setup()
         call_command("check", fail_level="WARNING")
         call_command("migrate", verbosity=0)
-        call_command("makemigrations", check=True, verbosity=0)
+        call_command("makemigrations", check=True)
         from django.contrib.auth.models import Group
         @job
         def stock(run):

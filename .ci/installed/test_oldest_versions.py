@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+import pytest
+from installing import ROOT
+
+pytestmark = pytest.mark.xdist_group("names and versions")
 
 
 def test_the_short_selection_passes_on_the_oldest_versions():

@@ -5,11 +5,11 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from installing import uv
 
-ROOT = Path(__file__).resolve().parents[2]
+pytestmark = pytest.mark.xdist_group("names and versions")
 
 PROJECTS = {
     "cookiecutter-django": ["celery==5.6.3", "flower==2.1.0", "sentry-sdk==2.68.0"],
@@ -37,11 +37,6 @@ call_command("check", fail_level="WARNING")
 """
 
 
-def uv(*arguments, **options):
-    command = [sys.executable, "-m", "uv", *arguments]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
 def versions(lines):
     return dict(line.split("==") for line in lines.splitlines() if "==" in line)
 
@@ -50,46 +45,28 @@ def resolve(requirements):
     return versions(uv("pip", "compile", "--no-header", "--no-annotate", "-", input="\n".join(requirements)))
 
 
-def moved_by_pip(pip, python, *requirements):
+def moved_by_pip(python, *requirements):
     """The installed packages that a plain `pip install` would replace."""
-    command = [pip, "--python", python, "install", "--quiet", "--dry-run", "--report", "-", *requirements]
-    report = json.loads(subprocess.check_output(command))
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--python", python]
+    report = json.loads(subprocess.check_output([*pip, "install", "-q", "--dry-run", "--report", "-", *requirements]))
     coming = {package["metadata"]["name"].lower().replace("_", "-") for package in report["install"]}
     return coming & versions(uv("pip", "freeze", "--python", python)).keys()
 
 
-def environment(folder, *requirements):
-    uv("venv", "--quiet", "--python", sys.executable, folder)
-    uv("pip", "install", "--quiet", "--python", folder, *requirements)
-    return folder / "bin/python"
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    uv("build", "--quiet", "--wheel", "--out-dir", folder, ROOT)
-    return str(next(folder.glob("*.whl")))
-
-
-@pytest.fixture(scope="module")
-def pip(tmp_path_factory):
-    return environment(tmp_path_factory.mktemp("pip"), "pip").with_name("pip")
-
-
 @pytest.mark.parametrize("project", PROJECTS)
 def test_it_resolves_and_each_pin_gives_the_version_that_it_gave_without_us(project, wheel):
-    without, beside = resolve(PROJECTS[project]), resolve([*PROJECTS[project], wheel])
+    without, beside = resolve(PROJECTS[project]), resolve([*PROJECTS[project], str(wheel)])
     pinned = [re.split(r"[^\w-]", pin)[0] for pin in PROJECTS[project]]
     assert [beside[name] for name in pinned] == [without[name] for name in pinned]
 
 
 @pytest.mark.parametrize("project", PROJECTS)
-def test_a_plain_install_moves_nothing_and_passes_our_checks(project, wheel, pip, tmp_path):
-    python = environment(tmp_path, *PROJECTS[project])
-    assert moved_by_pip(pip, python, wheel) == set()
+def test_a_plain_install_moves_nothing_and_passes_our_checks(project, wheel, install, tmp_path):
+    python = install(tmp_path / "venv", *PROJECTS[project])
+    assert moved_by_pip(python, wheel) == set()
 
     before = versions(uv("pip", "freeze", "--python", python))
-    uv("pip", "install", "--quiet", "--python", python, wheel)
+    install(tmp_path / "venv", wheel)
     assert before.items() < versions(uv("pip", "freeze", "--python", python)).items()
 
     checked = subprocess.run([python, "-I", "-c", CHECK], env={"PATH": os.defpath}, capture_output=True, text=True)
@@ -99,8 +76,8 @@ def test_a_plain_install_moves_nothing_and_passes_our_checks(project, wheel, pip
         assert checked.returncode == 0, checked.stderr
 
 
-def test_a_higher_floor_would_be_noticed(pip, tmp_path):
+def test_a_higher_floor_would_be_noticed(install, tmp_path):
     pins, floor = PROJECTS["paperless-ngx"], "celery[redis]>=5.7"
     with pytest.raises(subprocess.CalledProcessError):
         resolve([*pins, floor])
-    assert {"celery", "redis"} <= moved_by_pip(pip, environment(tmp_path, *pins), floor)
+    assert {"celery", "redis"} <= moved_by_pip(install(tmp_path / "venv", *pins), floor)
