@@ -16,6 +16,7 @@ from teei.jobs.delivery.messages import HEADERS, RUN_HEADER
 from teei.jobs.effects import witness
 from teei.jobs.ledger.open import open_runs
 from teei.jobs.models import Origin
+from teei.jobs.policies import registry
 from teei.jobs.worker import stock_beat_ticks
 from teei.jobs.worker.attempt import current
 
@@ -29,7 +30,7 @@ NOT_PASSED_ON = {
 def call(task: Task, /, *args: Any, **kwargs: Any) -> Any:
     """The task's body: what a worker, `apply()` and a direct call all reach."""
     attempt, request = current.get(), task.request
-    if attempt and not attempt.was_called and attempt.policy.name == task.declaration.name_in(task.app):
+    if attempt and not attempt.was_called and attempt.policy.name == registry.policy(task.name).name:
         return attempt.call(task.declaration.function, Run(attempt), *args, **kwargs)
     if attempt or request.called_directly or request.is_eager:
         draft = draft_of(task, Origin.MANUAL, args, kwargs, taken=True)

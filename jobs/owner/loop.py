@@ -28,8 +28,8 @@ GLANCE = """
 SELECT (SELECT last_update FROM django_celery_beat_periodictasks) AS edited_at,
     (SELECT min(wake_at) FROM teei_jobs_cursor) AS wake_at,
     EXISTS (SELECT FROM teei_jobs_ticket WHERE claimed_at IS NOT NULL AND lease_until <= %(now)s) AS silent,
-    EXISTS (SELECT FROM teei_jobs_ticket WHERE late_at <= %(now)s)
-        OR EXISTS (SELECT FROM teei_jobs_ticket WHERE answer_by <= %(now)s AND sent_at IS NOT NULL) AS overdue
+    (SELECT min(late_at) FROM teei_jobs_ticket) <= %(now)s
+        OR (SELECT min(answer_by) FROM teei_jobs_ticket WHERE sent_at IS NOT NULL) <= %(now)s AS overdue
 """
 
 
