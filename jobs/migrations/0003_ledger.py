@@ -26,6 +26,38 @@ CREATE INDEX teei_pause_of_group ON teei_jobs_pause ("group") WHERE "group" IS N
 """
 DROP = "DROP INDEX teei_ticket_sent_of_job, teei_ticket_line, teei_pause_of_group; ALTER TABLE teei_jobs_ticket DROP stream"
 
+# Release 1 takes these tables in either order, so waiting for one while holding another would deadlock with it. And
+# while we wait, every heartbeat queues behind us. So each try is brief, and one that fails lets go of everything.
+LOCK = """
+DO $$
+DECLARE
+    usual text := current_setting('lock_timeout');
+BEGIN
+    -- This holds up no worker, and sends autovacuum away, which yields only to a longer wait than those below.
+    LOCK teei_jobs_ticket, teei_jobs_run, teei_jobs_node, teei_jobs_pause IN SHARE UPDATE EXCLUSIVE MODE;
+    FOR try IN 1..100 LOOP
+        BEGIN
+            PERFORM set_config('lock_timeout', least(200 * try, 2000)::text, true);
+            LOCK teei_jobs_ticket;
+            PERFORM set_config('lock_timeout', '100', true);
+            LOCK teei_jobs_run, teei_jobs_node, teei_jobs_pause;
+            PERFORM set_config('lock_timeout', usual, true);
+            RETURN;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            PERFORM pg_sleep(least(0.2 * try, 1));
+        END;
+    END LOOP;
+    RAISE lock_not_available USING
+        MESSAGE = 'A long transaction has kept the tables of jobs in use for minutes, so nothing was migrated.',
+        HINT = 'Let it end, or stop the workers, and migrate again. It may be a job, or a backup: see pg_stat_activity.';
+END $$
+"""
+
+
+def lock(apps: Any, schema_editor: Any) -> None:
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute(LOCK, params=None)
+
 
 def create(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.vendor == "postgresql":
@@ -41,6 +73,7 @@ def drop(apps: Any, schema_editor: Any) -> None:
 class Migration(migrations.Migration):
     dependencies = [("teei_jobs", "0002_gate")]
     operations = [
+        migrations.RunPython(lock, migrations.RunPython.noop),
         migrations.SeparateDatabaseAndState(
             state_operations=[
                 migrations.RenameModel("Marker", "RunSummary"),
@@ -122,4 +155,5 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.RunPython(create, drop),
+        migrations.RunPython(migrations.RunPython.noop, lock),
     ]
