@@ -126,6 +126,7 @@ REMOVALS = {
     "shares of a lane": lambda: edited_function("teei_jobs_admit_v1", "job = s.job AND queue = s.queue", "job = s.job"),
     "streams": lambda: dropped_index("teei_ticket_stream"),
     "parking": lambda: edited_function("teei_jobs_admit_v1", "AND may_park", "AND false"),
+    "waking": lambda: edited_function("teei_jobs_wake_v1", "IF FOUND AND", "IF false AND"),
     "reporting a bad message": replaced("delivery.first_sends.report", _raise),
     "hooks apart": replaced("delivery.first_sends.PATIENCE", 60),
     "remembering the hooks": replaced("delivery.messages.Message.needs_hooks", property(_has_arguments)),

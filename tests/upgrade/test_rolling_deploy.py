@@ -1,0 +1,230 @@
+"""Beats and workers of release 1 run beside new ones, on a database that is migrated under them.
+
+To extend this, add a job to tasks.py, and a test: to `Promises` if it must hold in every line-up, else to one
+line-up's class. Any test can run alone. The order of the classes only keeps the starts of processes few.
+"""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from itertools import pairwise
+from uuid import uuid4
+
+import pytest
+from django.db.models import F
+
+from teei.jobs.models import Attempt, Lease, Run, Ticket
+from tests.club.models import Latch
+from tests.support import driver
+from tests.support.unguarded import without
+from tests.support.waiting import until
+from tests.upgrade.evidence import (
+    assert_sweep_resumed,
+    attempts,
+    notes,
+    outcomes,
+    peak,
+    queued,
+    running,
+    succeed,
+    sweep_halfway,
+    tickets,
+)
+from tests.upgrade.fleet import TICK, Fleet
+
+IN_A_TRANSACTION = "SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'teei:' || %(run)s || ':%%'"
+WAITS_FOR_TICKETS = """
+SELECT 1 FROM pg_locks WHERE relation = 'teei_jobs_ticket'::regclass AND mode = 'AccessExclusiveLock' AND NOT granted
+"""
+
+
+@pytest.fixture(scope="module")
+def migrated_fleet(releases):
+    """The migration meets an open transaction of release 1, and statements that its worker has prepared."""
+    fleet = Fleet(*releases)
+    fleet.arrange("old", ["old"])
+    succeed(*(fleet.old.enqueue("keyed", f"before {number}") for number in range(20)))
+    under_way = fleet.old.enqueue("enqueues", "enqueued during the migration", "migrating")
+    until(lambda: driver.sql(IN_A_TRANSACTION, run=under_way.hex))
+    with ThreadPoolExecutor(1) as elsewhere:
+        migration = elsewhere.submit(fleet.new.command, "migrate")
+        try:
+            until(lambda: driver.sql(WAITS_FOR_TICKETS))
+            succeed(fleet.old.enqueue("keyed", "while the migration waits"))
+        finally:
+            Latch.open("migrating")
+        assert "Applying teei_jobs.0003" in migration.result()
+    succeed(under_way, *(fleet.old.enqueue("keyed", f"after {number}") for number in range(4)))
+    assert len(until(lambda: notes("enqueued during"))) == 1
+    assert not Attempt.objects.exclude(outcome="succeeded").exists()
+    return fleet
+
+
+@pytest.fixture
+def fleet(request, migrated_fleet):
+    migrated_fleet.arrange(request.cls.owner, request.cls.workers)
+    return migrated_fleet
+
+
+@pytest.fixture
+def tag():
+    """Starts this test's notes, and names its latch."""
+    tag = uuid4().hex
+    yield tag
+    Latch.open(tag)
+
+
+def let_the_owner_look(fleet):
+    """Only the owner sends a delayed run, so by the end of this one it has seen all that was due before."""
+    succeed(fleet.new.enqueue("effect", "look", run_after=0.1))
+
+
+class Promises:
+    """What holds whichever release owns the schedule, and whichever have workers."""
+
+    owner: str
+    workers: tuple[str, ...]
+
+    def test_every_worker_runs_what_either_release_enqueues(self, fleet, tag):
+        asked = {
+            sender.enqueue("effect", f"{tag} {sender.name} {worker}", queue=worker): worker
+            for sender in (fleet.old, fleet.new)
+            for worker in self.workers
+        }
+        shared = [sender.enqueue("effect", f"{tag} {sender.name} {n}") for n in range(6) for sender in fleet]
+        delayed = [sender.enqueue("effect", f"{tag} {sender.name} later", run_after=0.2) for sender in fleet]
+        retried = [sender.enqueue("flaky", f"{tag} {sender.name} again") for sender in fleet]
+        succeed(*asked, *shared, *delayed, *retried)
+
+        assert [attempts(run) for run in asked] == [[(worker, "succeeded")] for worker in asked.values()]
+        assert len(notes(tag)) == len(set(notes(tag))) == len([*asked, *shared, *delayed, *retried])
+
+    def test_a_key_of_one_release_suppresses_the_other(self, fleet, tag):
+        first = {sender: sender.enqueue("effect", f"{tag} {sender.name}", key=[tag, sender.name]) for sender in fleet}
+        for owner, other in [(fleet.old, fleet.new), (fleet.new, fleet.old)]:
+            assert other.enqueue("effect", f"{tag} twice", key=[tag, owner.name]) == first[owner]
+        same_fact = [sender.enqueue("keyed", f"{tag} fact", queue=queue) for sender in fleet for queue in self.workers]
+        succeed(*first.values(), *same_fact)
+
+        assert sorted(notes(tag)) == [f"{tag} fact", f"{tag} new", f"{tag} old"]
+
+    def test_a_lane_has_one_seat_between_them(self, fleet, tag):
+        seated = fleet.old.enqueue("laned", f"{tag} first", tag, queue=self.workers[0])
+        running(seated)
+        behind = [
+            sender.enqueue("laned", f"{tag} {sender.name} {queue}", queue=queue)
+            for sender in fleet
+            for queue in self.workers
+        ]
+        let_the_owner_look(fleet)
+        assert notes(tag) == []
+        Latch.open(tag)
+        succeed(seated, *behind)
+
+        assert peak(seated, *behind) == 1
+        assert len(notes(tag)) == 1 + len(behind)
+
+    def test_runs_of_a_periodic_task_take_turns(self, fleet):
+        runs = [run for sender in fleet for run in fleet.backfill(sender, "in_turn", 3)]
+        succeed(*runs)
+
+        assert peak(*runs) == 1
+        assert list(Run.objects.filter(pk__in=runs).order_by("started_at").values_list("pk", flat=True)) == runs
+        assert len(notes("turn")) == len(set(notes("turn")))
+
+    def test_a_slot_goes_where_its_router_says_and_a_plain_task_may_retry(self, fleet):
+        before = len(notes("plain"))
+        routed, plain = (
+            [run for sender in fleet for run in fleet.backfill(sender, name, 1)] for name in ("routed", "plain")
+        )
+        succeed(*routed, *plain)
+
+        assert [run.result for run in Run.objects.filter(pk__in=routed)] == ["side", "side"]
+        assert [[outcome for _, outcome in attempts(run)] for run in plain] == [["failed", "succeeded"]] * 2
+        assert len(notes("plain")) == before + 2
+
+    def test_every_slot_so_far_has_run_once_and_nothing_is_left_behind(self, fleet):
+        """Across the migration, and every takeover and death before this test."""
+        ticks = Run.objects.filter(cursor__name="tick").order_by("slot")
+        last = until(ticks.filter(slot__gt=Lease.objects.get().acquired_at).last)
+        runs = list(ticks.filter(slot__lte=last.slot))
+        succeed(*(run.pk for run in runs))
+
+        assert {b.slot - a.slot for a, b in pairwise(runs)} == {TICK}
+        assert notes("tick")[: len(runs)] == [f"tick {run.slot.isoformat()}" for run in runs]
+        assert peak(*(run.pk for run in runs)) == 1
+        until(lambda: not Ticket.objects.exclude(cursor__name="tick").exists(), what="every other run to end")
+        for release in fleet:
+            health = json.loads(release.command("health", "--json"))
+            assert health["owner"]["name"] == Lease.objects.get().name
+            assert next(verdict["last_success"] for verdict in health["jobs"] if verdict["name"] == "tick")
+        for member in (*fleet.old.members, *fleet.new.members):
+            assert [line for line in member.output.splitlines() if " ERROR/" in line and "RetryLater" not in line] == []
+
+
+class TestNewOwnerWithOldWorkers(Promises):
+    owner, workers = "new", ("old",)
+
+    def test_the_owner_wakes_the_runs_behind_one_that_release_1_ended(self, fleet):
+        first, *behind = fleet.backfill(fleet.new, "stubborn", 3)
+        until(lambda: attempts(first))
+
+        with without("waking"):
+            fleet.old.command("jobs", "cancel", first)
+            for _ in range(3):
+                let_the_owner_look(fleet)
+            assert driver.state(behind[0]) == "ready"
+            assert tickets(*behind, parked=True).count() == 2
+
+        assert outcomes(first, *behind) == ["cancelled", "succeeded", "succeeded"]
+
+    def test_a_busy_worker_that_cannot_say_what_it_holds_is_not_flooded(self, fleet, tag):
+        node = fleet.workers["old"].node
+        busy = [fleet.old.enqueue("effect", f"{tag} busy {n}", tag, queue="old") for n in range(2)]
+        running(*busy)
+        backlog = [fleet.new.enqueue("effect", f"{tag} {n}", queue="old") for n in range(30)]
+        assert node.values_list("holds", "demand").get() == (None, None)
+
+        def sends_after_a_report():
+            """A suspect is judged at its worker's next report. Ageing the messages saves waiting for them to be old."""
+            tickets(*backlog).update(sent_at=F("sent_at") - timedelta(seconds=10))
+            until(node.filter(last_seen__gt=driver.now() + timedelta(seconds=1.5)).exists)
+            until(lambda: driver.now() > node.get().last_seen + timedelta(seconds=1.5))
+            return sorted(tickets(*backlog).values_list("sends", flat=True))
+
+        # What it has prefetched looks lost, and is copied once. The copies then make the queue long enough.
+        until(tickets(*backlog, sends=2).exists)
+        sends = sends_after_a_report()
+        prefetch = 4 * node.get().concurrency
+        assert sum(map(bool, sends)) <= prefetch
+        assert sum(sends) <= 2 * prefetch
+
+        Latch.open(tag)
+        succeed(*busy, *backlog)
+        assert len(notes(tag)) == len(set(notes(tag))) == 32
+
+    def test_a_new_worker_carries_on_from_one_that_was_killed(self, fleet, tag):
+        stuck = fleet.new.enqueue("dies_waiting", f"{tag} stuck")
+        running(stuck)
+        sweep = sweep_halfway(fleet.old, f"greeted {tag}")
+        fetched = [sender.enqueue("effect", f"{tag} {sender.name}") for sender in fleet]
+        until(lambda: tickets(*fetched, sent_at__isnull=False).count() == 2 and not queued(fleet.old.redis_url))
+        fleet.workers.pop("old").kill()
+        fleet.arrange("new", ["new"])
+        succeed(stuck, sweep, *fetched)
+
+        assert attempts(stuck) == attempts(sweep) == [("old", "lost"), ("new", "succeeded")]
+        assert_sweep_resumed(f"greeted {tag}")
+        assert sorted(notes(tag)) == [f"{tag} new", f"{tag} old", f"{tag} stuck"]
+
+
+class TestOldOwnerWithNewWorkers(Promises):
+    owner, workers = "old", ("new",)
+
+
+class TestOldOwnerWithBoth(Promises):
+    owner, workers = "old", ("new", "old")
+
+
+class TestNewOwnerWithBoth(Promises):
+    owner, workers = "new", ("old", "new")
