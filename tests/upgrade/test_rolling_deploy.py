@@ -32,6 +32,8 @@ from tests.upgrade.evidence import (
 )
 from tests.upgrade.fleet import TICK, Fleet
 
+#: The owner looks for lost messages about once a second.
+A_LOOK = timedelta(seconds=1.5)
 IN_A_TRANSACTION = "SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'teei:' || %(run)s || ':%%'"
 WAITS_FOR_TICKETS = """
 SELECT 1 FROM pg_locks WHERE relation = 'teei_jobs_ticket'::regclass AND mode = 'AccessExclusiveLock' AND NOT granted
@@ -185,19 +187,19 @@ class TestNewOwnerWithOldWorkers(Promises):
         backlog = [fleet.new.enqueue("effect", f"{tag} {n}", queue="old") for n in range(30)]
         assert node.values_list("holds", "demand").get() == (None, None)
 
-        def sends_after_a_report():
-            """A suspect is judged at its worker's next report. Ageing the messages saves waiting for them to be old."""
-            tickets(*backlog).update(sent_at=F("sent_at") - timedelta(seconds=10))
-            until(node.filter(last_seen__gt=driver.now() + timedelta(seconds=1.5)).exists)
-            until(lambda: driver.now() > node.get().last_seen + timedelta(seconds=1.5))
-            return sorted(tickets(*backlog).values_list("sends", flat=True))
+        def copies():
+            return sum(max(sends - 1, 0) for sends in tickets(*backlog).values_list("sends", flat=True))
 
+        # It reports no pace either, and a window of only what it prefetches would starve it.
+        until(lambda: not tickets(*backlog, sends=0).exists(), what="the backlog to be sent")
         # What it has prefetched looks lost, and is copied once. The copies then make the queue long enough.
-        until(tickets(*backlog, sends=2).exists)
-        sends = sends_after_a_report()
-        prefetch = 4 * node.get().concurrency
-        assert sum(map(bool, sends)) <= prefetch
-        assert sum(sends) <= 2 * prefetch
+        until(copies)
+        # A suspect is judged once it is old, and its worker has reported again. So give the owner both.
+        tickets(*backlog).update(sent_at=F("sent_at") - timedelta(seconds=10))
+        until(node.filter(last_seen__gt=driver.now() + A_LOOK).exists)
+        judged_by = node.get().last_seen + A_LOOK
+        until(lambda: driver.now() > judged_by)
+        assert copies() <= 4 * node.get().concurrency
 
         Latch.open(tag)
         succeed(*busy, *backlog)
