@@ -137,7 +137,7 @@ class Losses:
             held=[run for worker in live for run in worker.holds or ()],
             orphans=json.dumps(orphans),
             emptied_at=self._emptied_at,
-            depth=broker.depth(queue) if queue else math.inf,
+            depth=_depth(queue, live),
             passed=admission.passed(worker.demand for worker in live if worker.demand).get(queue, 0),
             backstop=backstop and bool(live),
             has_workers=bool(live),
@@ -156,6 +156,12 @@ class Losses:
             return 0
         runs, sent = [row["run_id"] for row in lost], [row["sent_at"] for row in lost]
         return len(db.rows(TAKE_BACK, runs=runs, sent=sent, urgent=[row["evidence"] == "hidden" for row in lost]))
+
+
+def _depth(queue: str, live: list[Node]) -> float:
+    """A message whose queue was not stored may be in any that a worker consumes."""
+    queues = {queue} if queue else {name for worker in live for name in worker.queues}
+    return sum(map(broker.depth, queues)) if queues else math.inf
 
 
 def try_unsendable_again(now: datetime, stuck: Collection[str] = ()) -> None:
