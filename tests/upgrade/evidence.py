@@ -56,12 +56,14 @@ def notes(prefix):
     return [text for text in Note.texts() if text.startswith(prefix)]
 
 
-def sweep_halfway(release, text, **options):
-    """Returns a run that has committed 20 members of 40, and is stuck in the transaction of the next."""
+def start_sweep(release, text):
+    """Its first attempt commits 20 members of 40, and gets stuck in the transaction of the next."""
     Member.objects.bulk_create(Member(name=str(number)) for number in range(40))
-    run = release.enqueue("sweeps", text, "20", **options)
+    return release.enqueue("sweeps", text, "20")
+
+
+def wait_until_halfway(text):
     until(lambda: len(notes(text)) == 20, what="half of the sweep")
-    return run
 
 
 def assert_sweep_resumed(text):

@@ -18,7 +18,7 @@ MONTH_GONE_BY = (datetime.now(UTC) - timedelta(days=100)).date().replace(day=1)
 def schedule():
     """But for the tick, the next slot of each is months away, and a test backfills those of a month gone by."""
     hourly = crontab(minute=0, month_of_year=MONTH_GONE_BY.month)
-    arguments = {"in_turn": [], "stubborn": [], "routed": [], "plain": ["plain", 1]}
+    arguments = {"in_turn": [], "latched": [], "stubborn": [], "routed": [], "plain": ["plain", 1]}
     seldom = {job: {"task": task_name(job), "schedule": hourly, "args": args} for job, args in arguments.items()}
     return {"tick": {"task": task_name("tick"), "schedule": TICK}, **seldom}
 

@@ -90,6 +90,11 @@ def in_turn(run):
 
 
 @job
+def latched(run):
+    Latch.wait("latched")
+
+
+@job
 def stubborn(run):
     """The slot at midnight backs off, and those after it must wait."""
     if run.slot.hour == 0:

@@ -26,9 +26,10 @@ from tests.upgrade.evidence import (
     peak,
     queued,
     running,
+    start_sweep,
     succeed,
-    sweep_halfway,
     tickets,
+    wait_until_halfway,
 )
 from tests.upgrade.fleet import TICK, Fleet
 
@@ -207,13 +208,18 @@ class TestNewOwnerWithOldWorkers(Promises):
 
     def test_a_new_worker_carries_on_from_one_that_was_killed(self, fleet, tag):
         stuck = fleet.new.enqueue("dies_waiting", f"{tag} stuck")
-        running(stuck)
-        sweep = sweep_halfway(fleet.old, f"greeted {tag}")
+        first, unrouted = fleet.backfill(fleet.new, "latched", 2)
+        running(stuck, first)
+        sweep = start_sweep(fleet.old, f"greeted {tag}")
+        # The worker now sends the next in line itself, and does not store which queue the router chose.
+        Latch.open("latched")
+        wait_until_halfway(f"greeted {tag}")
         fetched = [sender.enqueue("effect", f"{tag} {sender.name}") for sender in fleet]
-        until(lambda: tickets(*fetched, sent_at__isnull=False).count() == 2 and not queued(fleet.old.redis_url))
+        until(lambda: not tickets(*fetched, unrouted, sent_at=None).exists() and not queued(fleet.old.redis_url))
         fleet.workers.pop("old").kill()
         fleet.arrange("new", ["new"])
-        succeed(stuck, sweep, *fetched)
+        ticks = Run.objects.filter(cursor__name="tick").values_list("pk", flat=True)
+        succeed(stuck, sweep, unrouted, *fetched, *ticks)
 
         assert attempts(stuck) == attempts(sweep) == [("old", "lost"), ("new", "succeeded")]
         assert_sweep_resumed(f"greeted {tag}")

@@ -8,7 +8,17 @@ from django.db.models.functions import Now
 from teei.jobs.models import Attempt, Cursor, Run, Sweep, Ticket
 from tests.support import driver
 from tests.support.waiting import until
-from tests.upgrade.evidence import assert_sweep_resumed, attempts, notes, peak, queued, succeed, sweep_halfway, tickets
+from tests.upgrade.evidence import (
+    assert_sweep_resumed,
+    attempts,
+    notes,
+    peak,
+    queued,
+    start_sweep,
+    succeed,
+    tickets,
+    wait_until_halfway,
+)
 from tests.upgrade.releases import ready, task_name
 
 SCHEDULE = {
@@ -42,7 +52,8 @@ def test_all_that_release_1_left_behind_ends_once(releases):
     # Work under way.
     backing_off = old.enqueue("flaky", "backing off", 3600)
     until(lambda: attempts(backing_off))
-    sweep = sweep_halfway(old, "greeted")
+    sweep = start_sweep(old, "greeted")
+    wait_until_halfway("greeted")
     # Work that waits. The worker fetches the first few messages, which are lost with it.
     waiting = [old.enqueue("effect", f"waiting {number}") for number in range(10)]
     with_key = old.enqueue("effect", "with a key", key="waiting")
