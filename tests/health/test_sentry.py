@@ -125,7 +125,7 @@ def test_real_workers_check_in_while_running_hide_arguments_and_the_owner_closes
         cluster.make_due(name)
         until(lambda name=name: len(statuses(name)) == 2)
         run = Run.objects.get(cursor__name=name)
-        (error,) = (event for event in items(web, "event") if event.get("tags", {}).get("job") == run.job)
+        (error,) = (event for event in items(web, "event") if event["tags"]["job"] == run.job)
         assert (instant(error["tags"]["slot"]), str(error["tags"]["attempt"])) == (run.slot, "1")
         assert secret not in json.dumps(error)
 
