@@ -3,6 +3,7 @@
 A round trip costs more than any of a run's statements does, and a cursor would spend one on BEGIN alone.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import psycopg
@@ -12,27 +13,44 @@ from teei.jobs.compat.versions import Optimisation, Range
 
 DIRECT = Optimisation("sending a run's statements straight through libpq", Range("psycopg", "3.1.13", "3.4"))
 
+IMMUTABLE = (str, int, float, type(None))
 
-class Wire:
-    """For one psycopg connection. It keeps the adapters that it has looked up, for each statement."""
+
+class Statement:
+    """What one call of a statement leaves for the next: its adapters, and its arguments, most of which come again."""
 
     def __init__(self, cursor: Any) -> None:
-        self._cursor, self._raw = cursor, cursor.connection
-        self._adapters: dict[str, tuple[Any, list[str]]] = {}
+        self._adapters = adapt.Transformer(cursor)
+        self._columns: list[str] = []
+        self._params: dict[str, Any] = {}
+        self._literals: dict[bytes, Any] = {}
+
+    def literals(self, params: dict[str, Any]) -> dict[bytes, Any]:
+        for name, value in params.items():
+            if self._params.get(name, ...) is not value:
+                self._literals[name.encode()] = b"NULL" if value is None else self._adapters.as_literal(value)
+                self._params[name] = value if isinstance(value, IMMUTABLE) else ...
+        return self._literals
+
+    def rows(self, result: Any) -> list[dict[str, Any]]:
+        self._adapters.set_pgresult(result, set_loaders=not self._columns)
+        self._columns = self._columns or [result.fname(index).decode() for index in range(result.nfields)]
+        return [dict(zip(self._columns, row, strict=True)) for row in self._adapters.load_rows(0, result.ntuples, tuple)]
+
+
+class Wire:
+    """For one psycopg connection."""
+
+    def __init__(self, cursor: Any) -> None:
+        self._raw = cursor.connection
+        # A sweep's statement has its queryset in it, so there is no end of them.
+        self._statement = lru_cache(32)(lambda _: Statement(cursor))
 
     def rows(self, first: str, sql: str, params: dict[str, Any]) -> list[dict[str, Any]]:
         """Run the script `first`, then BEGIN if psycopg would, then `sql`. Call only outside a transaction."""
-        encoding = self._raw.info.encoding
-        adapters, columns = self._adapters.get(sql) or (adapt.Transformer(self._cursor), [])
-        literals = {name.encode(): b"NULL" if v is None else adapters.as_literal(v) for name, v in params.items()}
-        result = self._exchange((first + self._begin()).encode(encoding) + sql.encode(encoding) % literals)
-        adapters.set_pgresult(result, set_loaders=not columns)
-        if not columns:
-            columns = [result.fname(index).decode() for index in range(result.nfields)]
-            if len(self._adapters) > 32:  # A sweep's statement has its queryset in it, so there is no end of them.
-                self._adapters.clear()
-            self._adapters[sql] = adapters, columns
-        return [dict(zip(columns, row, strict=True)) for row in adapters.load_rows(0, result.ntuples, tuple)]
+        encoding, statement = self._raw.info.encoding, self._statement(sql)
+        script = (first + self._begin()).encode(encoding) + sql.encode(encoding) % statement.literals(params)
+        return statement.rows(self._exchange(script))
 
     def _begin(self) -> str:
         if self._raw.autocommit:

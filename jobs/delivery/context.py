@@ -16,7 +16,7 @@ from kombu.utils.json import dumps
 
 from teei.jobs.compat.publishing import Recorder
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.delivery.messages import Message
+from teei.jobs.delivery.messages import Message, defaults
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.policies.routing import chosen_queue
@@ -68,13 +68,14 @@ def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *
         "producer": recorder,
         "add_to_parent": False,
     }
+    bare = message.bare(app, args, kwargs)  # First, since a hook may change the arguments in place.
     with recorder.borrowed:
-        if not (task and base) or (app.conf.task_always_eager and not message.is_plain):
+        if not (task and base) or (not message.is_plain and app.conf.task_always_eager):
             result = app.send_task(message.job, args, kwargs, **asked)
         else:
             result = (task.apply_base if registry.is_job(task) else task.apply_async)(args, kwargs, **asked)
     if recorder.message:
-        return _added(app, message, message.bare(app, args, kwargs), recorder.message)
+        return _added(app, message, bare, recorder.message)
     if isinstance(result, EagerResult) and result.state == states.REJECTED:
         raise Declined
     if isinstance(result, AsyncResult) and result.id != task_id:
@@ -90,7 +91,7 @@ def _added(app: Celery, message: Message, bare: Any, made: dict[str, Any]) -> Co
     ours = (*HEADERS_OF_A_SEND, *message.our_headers, *(() if message.is_plain else NOT_FOR_A_JOB))
     headers = {name: value for name, value in made_headers.items() if name not in ours}
     headers = {name: value for name, value in headers.items() if value != bare.headers.get(name, ...)}
-    usual = {**bare.properties, "serializer": app.conf.task_serializer, "delivery_mode": 2}
+    usual = {**bare.properties, **defaults(app.amqp).properties}
     added = {name: value for name, value in made.items() if name not in OPTIONS_OF_A_SEND and value is not None}
     added = {name: value for name, value in added.items() if value != usual.get(name)}
 

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from celery import Celery
@@ -29,6 +30,18 @@ def is_replaceable(headers: Mapping[str, Any]) -> bool:
     return RUN_HEADER in headers and not headers.get(BEAT_HEADER)
 
 
+class Defaults(NamedTuple):
+    properties: dict[str, Any]
+    announces: bool
+
+
+@lru_cache(1)
+def defaults(amqp: Any) -> Defaults:
+    """Celery's settings are slow to read, so it too reads these only once."""
+    conf = amqp.app.conf
+    return Defaults({"serializer": conf.task_serializer, "delivery_mode": 2}, conf.task_send_sent_event)
+
+
 @dataclass
 class Message:
     run_id: UUID
@@ -45,6 +58,7 @@ class Message:
     context: str | None = None
     #: Not read for an enqueued run, whose hooks have run and whose worker gets them from the claim.
     arguments: str | None = None
+    _bare: dict[datetime | None, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @cached_property
     def policy(self) -> Policy:
@@ -78,15 +92,16 @@ class Message:
 
     def bare(self, app: Celery, args: Any, kwargs: Any) -> Any:
         """The headers, properties, body and event that Celery would make, were there no hooks and no options."""
-        return app.amqp.as_task_v2(
-            str(self.task_id),
-            self.job,
-            args,
-            kwargs,
-            reply_to=app.thread_oid,
-            create_sent_event=app.conf.task_send_sent_event,
-            **self.celery_options,
-        )
+        if self.late_at not in self._bare:  # A first send needs it twice, and it is slow to make.
+            self._bare[self.late_at] = app.amqp.as_task_v2(
+                str(self.task_id),
+                self.job,
+                *deepcopy((args, kwargs)),
+                reply_to=app.thread_oid,
+                create_sent_event=defaults(app.amqp).announces,
+                **self.celery_options,
+            )
+        return self._bare[self.late_at]
 
     def publication(self, app: Celery) -> tuple[dict[str, Any], dict[str, Any] | None]:
         """The arguments of `Producer.publish`, and the fields of the event "task-sent" if that is wanted."""
@@ -104,13 +119,11 @@ class Message:
             declare = [app.amqp.queues[name] for name in context.pop("declare", [queue])]
         except KeyError:
             raise LookupError(f"The queue {queue!r} is not in task_queues.") from None
-        headers |= {**(context.pop("headers", None) or {}), **self.our_headers}
-        if self.task_id != self.run_id:  # An operator's retry.
-            headers["id"] = str(self.task_id)
+        headers = {**headers, **(context.pop("headers", None) or {}), **self.our_headers, "id": str(self.task_id)}
         if self.policy.watch:
             headers[SENT_HEADER] = [self.queue, self.sent_at]
         if self.is_plain and self.late_at:
-            properties["expiration"] = max(0, self.late_at.timestamp() - time.time())
+            properties = {**properties, "expiration": max(0, self.late_at.timestamp() - time.time())}
         route = {"queue": queue, "exchange": context["exchange"], "routing_key": context["routing_key"]}
-        publish = {"serializer": app.conf.task_serializer, "delivery_mode": 2, **properties, **context}
+        publish = {**defaults(app.amqp).properties, **properties, **context}
         return {"body": body, "headers": headers, "declare": declare, **publish}, event and {**event, **route}

@@ -63,6 +63,12 @@ class Shouting(Task):
         return super().apply_async([text.upper() for text in args], kwargs, **options)
 
 
+class Adding(Task):
+    def apply_async(self, args=None, kwargs=None, **options):
+        kwargs["text"] = "added"
+        return super().apply_async(args, kwargs, **options)
+
+
 def write(run, text="ran"):
     Note.write(text)
 
@@ -73,7 +79,7 @@ def job_and_task(base):
 
 
 locking, deferring, shouting = job_and_task(Locking), job_and_task(Deferring), job_and_task(Shouting)
-refusing = job_and_task(Refusing)
+refusing, adding = job_and_task(Refusing), job_and_task(Adding)
 
 
 @job(base=Counting, backoff=0)
@@ -206,6 +212,12 @@ def test_arguments_that_the_base_class_changed_reach_the_task_even_in_a_copy(wor
     worker.lose_messages()
     assert worker.replace_lost_messages() == 1
     assert (worker.run_due(), Note.texts()) == (["succeeded"], ["HI"])
+
+
+@pytest.mark.parametrize("start", [adding[0].delay, lambda: fire(adding[1])], ids=["enqueued", "plain slot"])
+def test_arguments_that_the_base_class_changed_in_place_reach_the_task(worker, start):
+    start()
+    assert (worker.run_due(), Note.texts()) == (["succeeded"], ["added"])
 
 
 @pytest.mark.parametrize("task", locking)
