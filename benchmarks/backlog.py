@@ -13,9 +13,11 @@ from tests.support import driver
 
 RUNS, FEW_RUNS, SLOTS = 1_000_000, 30_000, 20
 
+# A slot that the next one replaced waits until that one starts.
 WAITS = """
-SELECT max(extract(epoch FROM coalesce(started_at, statement_timestamp()) - slot))::float
-FROM teei_jobs_run WHERE job = %s AND slot > %s AND (outcome IS NOT NULL OR started_at IS NOT NULL)
+SELECT max(extract(epoch FROM next_start - slot))::float FROM (
+    SELECT slot, min(started_at) OVER (ORDER BY slot DESC) AS next_start FROM teei_jobs_run WHERE job = %s AND slot > %s
+) slots
 """
 
 
