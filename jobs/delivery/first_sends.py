@@ -24,15 +24,24 @@ MOST_STUCK = 64
 #: What the hooks made of a message: its context, or what they raised.
 Made = tuple[Message, context.Context | Exception]
 
+# A ticket is locked before its run, as by whoever ends one. Meanwhile the run may have ended, or have become a later
+# slot's, with a later `late_at`.
 STORE = """
 WITH new AS (
-    SELECT * FROM json_to_recordset(%(runs)s::json) AS new (id uuid, context text, queue text, late_at timestamptz)
+    SELECT * FROM json_to_recordset(%(runs)s::json) AS new (
+        id uuid, context text, queue text, expires timestamptz, may_be_late boolean
+    )
+), live AS MATERIALIZED (
+    SELECT run_id FROM teei_jobs_ticket WHERE run_id = ANY(ARRAY(SELECT id FROM new)) FOR NO KEY UPDATE
 ), routed AS (
-    UPDATE teei_jobs_ticket t SET queue = new.queue, late_at = new.late_at, send_error = '' FROM new
-    WHERE t.run_id = new.id AND t.run_id = ANY(ARRAY(SELECT id FROM new)) AND t.claimed_at IS NULL
-        AND (t.queue, t.late_at, t.send_error) IS DISTINCT FROM (new.queue, new.late_at, '')
+    UPDATE teei_jobs_ticket t SET
+        queue = new.queue, send_error = '', late_at = coalesce(expires, CASE WHEN may_be_late THEN late_at END)
+    FROM new WHERE t.run_id = new.id AND t.run_id = ANY(ARRAY(TABLE live)) AND t.claimed_at IS NULL
+        AND (t.queue, send_error, late_at)
+            IS DISTINCT FROM (new.queue, '', coalesce(expires, CASE WHEN may_be_late THEN late_at END))
 )
-UPDATE teei_jobs_run r SET context = new.context FROM new WHERE r.id = new.id AND r.id = ANY(ARRAY(SELECT id FROM new))
+UPDATE teei_jobs_run r SET context = new.context FROM new WHERE r.id = new.id AND r.id = ANY(ARRAY(TABLE live))
+RETURNING r.id
 """
 
 REPORT = """
@@ -125,17 +134,26 @@ def store(made: list[Made]) -> list[Message]:
             if this_app().conf.task_always_eager or not message.policy.watch:
                 finish_waiting(message.run_id, RunOutcome.SENT)
             else:
-                db.rows(STORE, runs=_records([replace(message, context=message.options or "{}")]))
+                _store([replace(message, context=message.options or "{}")])
         else:
             report(message, result)
-    if ready:
-        db.rows(STORE, runs=_records(ready))
-    return ready
+    return ready and _store(ready)
 
 
-def _records(messages: list[Message]) -> str:
-    records = [{"id": m.run_id, "context": m.context, "queue": m.queue, "late_at": m.late_at} for m in messages]
-    return json.dumps(records, default=str)
+def _store(messages: list[Message]) -> list[Message]:
+    """Returns those whose run has not ended."""
+    records = [
+        {
+            "id": message.run_id,
+            "context": message.context,
+            "queue": message.queue,
+            "expires": message.late_at if message.is_plain else None,
+            "may_be_late": message.late_at is not None,
+        }
+        for message in messages
+    ]
+    live = {row["id"] for row in db.rows(STORE, runs=json.dumps(records, default=str))}
+    return [message for message in messages if message.run_id in live]
 
 
 def report(message: Message, error: Exception) -> None:

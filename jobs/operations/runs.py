@@ -45,10 +45,12 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
     """Give a run that ended badly a fresh set of attempts, or end the backoff of one that is waiting."""
     registry.load()
     with db.atomic():
+        # The ticket before its run, in the order of whoever may be ending it.
+        waits = Ticket.objects.filter(pk=run_id, claimed_at=None).update(due_at=db.now(), parked=False)
         run = _locked(run_id)
         policy = registry.policy(run.job)
         if run.outcome is None:
-            if not Ticket.objects.filter(pk=run_id, claimed_at=None).update(due_at=db.now(), parked=False):
+            if not waits:
                 raise Refused("That run is running. Cancel it first, if it must start again.")
         elif run.skip:
             raise Refused("That slot was skipped, so there is no run to retry. Backfill it instead.")

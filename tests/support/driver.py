@@ -12,7 +12,7 @@ from django.db import connection
 from teei.jobs import db, retention
 from teei.jobs.api import here
 from teei.jobs.compat.redis_unacked import Receipts
-from teei.jobs.delivery import admission, losses, sending
+from teei.jobs.delivery import admission, first_sends, losses, sending
 from teei.jobs.delivery.broker import BrokerDown as BrokerDown
 from teei.jobs.delivery.broker import broker
 from teei.jobs.delivery.dispatcher import Dispatcher
@@ -137,6 +137,11 @@ def send_ready():
 def admit():
     """Choose the next runs and mark them as sent, but publish nothing. Returns their messages."""
     return admission.admit(sending.BATCH)
+
+
+def pass_hooks(messages):
+    """Run the project's hooks for messages from `admit`, and store what they add."""
+    first_sends.store(first_sends.Hooks().make(messages))
 
 
 def windows(pace):
