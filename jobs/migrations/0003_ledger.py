@@ -9,10 +9,11 @@ from django.db import migrations, models
 FUNCTIONS = ("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step")
 FOLDER = Path(__file__).parents[1] / "db" / "functions"
 
-# A stream is the unsent runs that admission treats alike. It is derived, so it is right whoever wrote the row.
+# A stream is the unsent runs that admission treats alike. It is derived, so it is right whoever wrote the row:
+# release 1 may start a parked run, and leave it parked while its whole line waits for it.
 CREATE = r"""
 ALTER TABLE teei_jobs_ticket ADD COLUMN stream text COLLATE "C" GENERATED ALWAYS AS (
-    CASE WHEN sent_at IS NULL AND claimed_at IS NULL AND NOT parked THEN
+    CASE WHEN sent_at IS NULL AND claimed_at IS NULL AND (NOT parked OR exclusive AND started_at IS NOT NULL) THEN
         lane || E'\x1f' || job || E'\x1f' || queue || E'\x1f' || "group" || E'\x1f' || origin
         || CASE WHEN urgent THEN '!' ELSE '' END
     END

@@ -102,6 +102,14 @@ def test_messages_that_workers_have_read_past_stop_taking_room(worker):
     assert worker.send() == 8
 
 
+def test_a_parked_run_that_release_1_started_and_must_retry_does_not_stop_its_line(worker):
+    """Release 1 sends and claims a run without waking it, and its retry is due after the runs that wait for it."""
+    fire(every_slot, minutes=3)
+    first = Ticket.objects.filter(pk=Ticket.objects.earliest("due_at").pk)
+    first.update(parked=True, fence=2, attempt=2, started_at=driver.now(), due_at=driver.now())
+    assert worker.run_due() == ["succeeded"] * 3
+
+
 def ready(worker):
     driver.store(note, 1)
 
