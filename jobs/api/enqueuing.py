@@ -89,7 +89,7 @@ class Call(Generic[P]):
         if eager:
             here.run(self.task, draft.id)
         elif not self.run_after:
-            send_on_commit(draft.policy, enqueued_only=True)
+            send_on_commit(draft.policy, enqueued_on=draft.queue)
         return Handle(draft.id)
 
     def _pass_hooks(self, draft: Draft, args: Any, kwargs: Any) -> bool:

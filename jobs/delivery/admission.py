@@ -127,15 +127,19 @@ def admit(
     *,
     lane: str | None = None,
     job: str | None = None,
+    queue: str | None = None,
     queues: Collection[str] | None = None,
     not_jobs: Collection[str] = (),
     enqueued_only: bool = False,
     own: Mapping[UUID, tuple[list[str], Demand]] = {},
 ) -> list[Message]:
-    """Mark runs as sent, `most` for each job or lane, and return their messages. A `job` goes with its `lane`."""
+    """Mark runs as sent, `most` for each job or lane, and return their messages.
+
+    A `job` goes with its `lane`, and a `queue` with both. Unlike `queues`, these spare it a look at any other stream.
+    """
     found = db.rows(
         ADMIT,
-        prefix="".join(f"{part}\x1f" for part in (lane, job) if part is not None),
+        prefix="".join(f"{part}\x1f" for part in (lane, job, queue) if part is not None),
         limits=json.dumps(fleet.limits(own)),
         most=most,
         enqueued_only=enqueued_only,

@@ -40,23 +40,27 @@ def send_ready(most: int = BATCH, hooks: Hooks | None = None, **choice: Any) -> 
     return len(chosen)
 
 
-def send_now(policy: Policy, *, enqueued_only: bool = False) -> None:
-    """Send the next run of a job, or fill its lane. A dispatcher would do so within a second, so this never raises."""
+def send_now(policy: Policy, *, enqueued_on: str | None = None) -> None:
+    """Send the next run of a job, or fill its lane. A dispatcher would do so within a second, so this never raises.
+
+    Whoever enqueued a run names its queue, and sends only enqueued runs, which need no hooks.
+    """
     if not conf.armed():
         return
+    enqueued_only = enqueued_on is not None
     try:
         if policy.lane:
             send_ready(lane=policy.lane, enqueued_only=enqueued_only)
         else:
-            send_ready(1, lane="", job=policy.name, enqueued_only=enqueued_only)
+            send_ready(1, lane="", job=policy.name, queue=enqueued_on, enqueued_only=enqueued_only)
     except (BrokerDown, *db.OUTAGE):
         pass
     except Exception:
         logger.exception("A run of %s could not be sent at once, and waits for a dispatcher.", policy.name)
 
 
-def send_on_commit(policy: Policy, *, enqueued_only: bool = False) -> None:
-    transaction.on_commit(lambda: send_now(policy, enqueued_only=enqueued_only), conf.database())
+def send_on_commit(policy: Policy, *, enqueued_on: str | None = None) -> None:
+    transaction.on_commit(lambda: send_now(policy, enqueued_on=enqueued_on), conf.database())
 
 
 def _publish(messages: list[Message]) -> None:

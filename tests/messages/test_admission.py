@@ -165,3 +165,11 @@ def test_admission_costs_what_it_sends_and_not_what_waits(worker, remove_guard, 
     task = current_app.tasks[Ticket.objects.latest("due_at").job]
     few, many = (rows_read_to_send(worker, task, count) for count in (100, 5_000 if guard else 50_000))
     assert (many < 2 * few) == (not guard), (few, many)
+
+
+def test_an_enqueue_looks_at_no_other_queue_of_its_job(worker):
+    """A job may have a queue for each of a thousand tenants."""
+    driver.store(note, 1)
+    Ticket.objects.update(queue="other")
+    note.enqueue()
+    assert dict(Ticket.objects.values_list("queue", "sends")) == {"other": 0, "celery": 1}
