@@ -23,6 +23,26 @@ def broker_errors(producer: Producer) -> tuple[type[Exception], ...]:
     return (exceptions.OperationalError, of_a_batch, *connection.connection_errors, *connection.channel_errors)
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether one of the `broker_errors` is about one message or queue, and says nothing of the broker.
+
+    An unknown compression is a KeyError. Redis says WRONGTYPE if something else has the key that a queue's name needs.
+    """
+    return isinstance(error, KeyError) or "WRONGTYPE" in str(error)
+
+
+def depth(producer: Producer, queue: str) -> int:
+    """AMQP closes a channel that asks for a missing queue. On Redis a channel of its own would cost new connections."""
+    on_redis = producer.connection.transport.driver_type == "redis"
+    with nullcontext(producer.channel) if on_redis else producer.connection.channel() as channel:
+        try:
+            return channel.queue_declare(queue, passive=True).message_count
+        except Exception as error:
+            if isinstance(error, exceptions.ChannelError) or is_refusal(error):  # On Redis an empty queue is missing.
+                return 0
+            raise
+
+
 def keeps(producer: Producer, mark: str) -> bool:
     if producer.connection.transport.driver_type != "redis":
         producer.connection.heartbeat_check()

@@ -9,7 +9,6 @@ from typing import Any
 
 from celery import current_app
 from kombu import Producer
-from kombu.exceptions import ChannelError
 
 from teei.jobs.compat import publishing
 from teei.jobs.db.outage import Outage
@@ -55,11 +54,8 @@ class Broker:
 
     def depth(self, queue: str) -> int:
         """How many messages wait in a queue, not counting those that workers have fetched."""
-        with self.producer() as producer, producer.connection.channel() as channel:
-            try:
-                return channel.queue_declare(queue, passive=True).message_count
-            except ChannelError:  # On Redis an empty queue does not exist.
-                return 0
+        with self.producer() as producer:
+            return publishing.depth(producer, queue)
 
     def require(self) -> None:
         """Raise `BrokerDown` now, before a run is marked as sent, if the broker is known to be away."""

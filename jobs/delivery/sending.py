@@ -66,15 +66,14 @@ def send_on_commit(policy: Policy, *, enqueued_on: str | None = None) -> None:
 def _publish(messages: list[Message]) -> None:
     if mended := [message.run_id for message in messages if message.send_error]:
         Ticket.objects.filter(pk__in=mended).update(send_error="")
-    done = 0
+    done, declared = 0, set[str]()
     try:
         for batch in _batches(messages):
-            made = list(_publications(batch))  # Outside the block, which takes a KeyError for the broker's.
             with broker.producer() as producer:
                 done += batch[0].is_plain  # It may arrive. That is harmless for a job, but its worker may not be ours.
-                with publishing.batch(producer) if len(made) > 1 else nullcontext():
-                    for message, publication, event in made:
-                        _publish_one(producer, message, publication, event)
+                with publishing.batch(producer) if len(batch) > 1 else nullcontext():
+                    for message in batch:
+                        _publish_one(producer, message, declared)
             done += len(batch) - batch[0].is_plain
     except BrokerDown:
         _take_back(messages[done:])
@@ -87,27 +86,17 @@ def _batches(messages: list[Message]) -> Iterator[list[Message]]:
         yield list(together)
 
 
-def _publications(batch: list[Message]) -> Iterator[tuple[Message, dict[str, Any], dict[str, Any] | None]]:
-    app, declared = this_app(), set[str]()
-    for message in batch:
-        try:
-            publication, event = message.publication(app)
-        except Exception as error:
-            first_sends.report(message, error)
-            continue
-        publication["declare"] = [queue for queue in publication["declare"] if queue.name not in declared]
-        declared.update(queue.name for queue in publication["declare"])
-        yield message, publication, event
-
-
-def _publish_one(producer: Producer, message: Message, publication: dict[str, Any], event: Any) -> None:
+def _publish_one(producer: Producer, message: Message, declared: set[str]) -> None:
     try:
+        publication, event = message.publication(this_app())
+        publication["declare"] = [queue for queue in publication["declare"] if queue.name not in declared]
         producer.publish(**publication, retry=False)
-    except publishing.broker_errors(producer):
-        raise
     except Exception as error:
+        if isinstance(error, publishing.broker_errors(producer)) and not publishing.is_refusal(error):
+            raise
         first_sends.report(message, error)
         return
+    declared.update(queue.name for queue in publication["declare"])
     if event:
         this_app().events.Dispatcher(enabled=False).publish("task-sent", event, producer, retry=False)
     if not message.policy.watch:

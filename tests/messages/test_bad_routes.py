@@ -103,6 +103,22 @@ def test_a_run_whose_stored_queue_is_gone_is_reported_and_the_rest_go_on(worker,
     assert worker.run_due("retired") == ["succeeded"]
 
 
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("options", [{"compression": "unknown"}, {"queue": "taken"}], ids=["compression", "name"])
+def test_a_message_that_cannot_be_published_is_not_taken_for_an_outage(worker, broker, remove_guard, options, guarded):
+    broker.set("taken", "by a cache in the same Redis")
+    bad = [keyed.apply_async([key], countdown=-1, **options) for key in "ab"]
+    driver.store(note, 3)
+    if not guarded:
+        remove_guard("telling a bad message from an outage")
+        with pytest.raises(driver.BrokerDown):
+            worker.send()
+        return
+    assert worker.run_due() == ["succeeded"] * 3
+    assert worker.replace_lost_messages() == 0
+    assert driver.states() == {handle.id: ("blocked", "unsendable") for handle in bad}
+
+
 def test_a_slot_whose_row_names_a_missing_queue_is_reported_and_the_rest_go_on(worker, configure):
     configure(task_queues=[Queue("celery")], task_create_missing_queues=False)
     fire_once(bad=entry(crontab(), plain, options={"queue": "retired"}), good=entry(crontab(), plain))

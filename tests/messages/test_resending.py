@@ -43,6 +43,13 @@ def test_a_slow_queue_gets_no_copies_unless_its_length_is_ignored(
     assert sent == copies
 
 
+def test_measuring_a_queue_opens_no_connection(thirty_queued, worker, broker):
+    worker.replace_lost_messages()
+    before = broker.info()["total_connections_received"]
+    worker.replace_lost_messages()
+    assert broker.info()["total_connections_received"] == before
+
+
 def test_a_queue_that_nobody_consumes_gets_no_copies_in_a_day(thirty_queued, worker, broker):
     Node.objects.all().delete()
     for _ in range(24):

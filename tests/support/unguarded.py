@@ -128,6 +128,7 @@ REMOVALS = {
     "parking": lambda: edited_function("teei_jobs_admit_v1", "AND may_park", "AND false"),
     "waking": lambda: edited_function("teei_jobs_wake_v1", "IF FOUND AND", "IF false AND"),
     "reporting a bad message": replaced("delivery.first_sends.report", _raise),
+    "telling a bad message from an outage": replaced("compat.publishing.is_refusal", lambda _: False),
     "hooks apart": replaced("delivery.first_sends.PATIENCE", 60),
     "remembering the hooks": replaced("delivery.messages.Message.needs_hooks", property(_has_arguments)),
     "stored headers": replaced("delivery.messages.loads", _without_headers),
