@@ -120,8 +120,7 @@ class Losses:
         backstop: bool,
     ) -> int:
         silent_since = now - timedelta(seconds=admission.SILENT_AFTER)
-        # Release 1 sends a run that has no queue yet by asking the routers, and does not say where it went.
-        its = [worker for worker in workers if queue in worker.queues or not queue]
+        its = [worker for worker in workers if _may_fetch(worker, queue)]
         live = [worker for worker in its if worker.last_seen > silent_since]
         known = {name for worker in live for name in set(worker.tasks) - set(worker.refused)}
         # With no worker, a job still needs a message to scale up on. A plain task's may have gone to a stranger.
@@ -158,9 +157,14 @@ class Losses:
         return len(db.rows(TAKE_BACK, runs=runs, sent=sent, urgent=[row["evidence"] == "hidden" for row in lost]))
 
 
+def _may_fetch(worker: Node, queue: str) -> bool:
+    """Release 1 may store no queue. Behind an exchange we may store a guess, by which a worker says what it fetched."""
+    return not queue or queue in worker.queues or queue in (worker.demand["reached"] if worker.demand else ())
+
+
 def _depth(queue: str, live: list[Node]) -> float:
-    """A message whose queue was not stored may be in any that a worker consumes."""
-    queues = {queue} if queue else {name for worker in live for name in worker.queues}
+    """A message whose queue is not known may be in any that such a worker consumes."""
+    queues = {queue, *(name for worker in live if queue not in worker.queues for name in worker.queues)} - {""}
     return sum(map(broker.depth, queues)) if queues else math.inf
 
 

@@ -1,12 +1,13 @@
 """A route that is unusual works, and one that is broken stops only its own run."""
 
 from contextlib import nullcontext
+from datetime import timedelta
 
 import pytest
 from celery.schedules import crontab
 from kombu import Exchange, Queue
 
-from teei.jobs.models import Cursor, Origin, Run, Ticket
+from teei.jobs.models import Cursor, Node, Origin, Run, Ticket
 from tests.club.models import Note
 from tests.club.tasks import keyed, note, plain
 from tests.jobs.examples import fire, minute, outcomes, row, seated, t
@@ -152,6 +153,46 @@ def test_a_slow_queue_behind_an_exchange_gets_one_message(worker, broker, config
     assert (broker.llen("videos"), Ticket.objects.get().sends) == (1, 1)
     worker.drain("videos")
     assert outcomes() == ["succeeded"]
+
+
+@pytest.mark.parametrize("fate", ["killed", "dropped"])
+def test_a_message_that_is_lost_behind_an_undeclared_exchange_is_replaced(worker, broker, fate):
+    broker.sadd("_kombu.binding.media", "media.video\x06\x16\x06\x16videos")
+    row(task=note, exchange="media", routing_key="media.video")
+    SimulatedBeat().tick(t("10:00"))
+    worker.send()
+    message = worker.fetch("videos")
+    worker.register(queues=["videos"], holds=[message], reached=dict([message["headers"]["teei_sent"]]))
+    assert worker.replace_lost_messages(20) == 0
+    changes = {"last_seen": driver.now() - timedelta(seconds=9), "name": "dead"} if fate == "killed" else {"holds": []}
+    Node.objects.update(**changes)
+    assert worker.replace_lost_messages(20) == 1
+    assert worker.run_due("videos") == ["succeeded"]
+
+
+@pytest.mark.parametrize("origin", [Origin.ENQUEUE, Origin.BACKFILL], ids=["a backlog", "a dead queue"])
+def test_a_run_that_waits_for_its_router_is_not_starved_by_its_jobs_other_messages(worker, configure, origin):
+    worker.register(queues=["busy", "acme"])
+    configure(task_routes=[by_text])
+    driver.store(note, 16, origin)
+    Ticket.objects.update(queue="busy" if origin == Origin.ENQUEUE else "dead", sent_at=driver.now())
+    worker.age_messages(3)
+    driver.store(note, 1, Origin.BACKFILL)
+    Run.objects.update(arguments='[[], {"text": "acme"}]')
+    assert worker.run_due("acme") == ["succeeded"]
+
+
+@pytest.mark.parametrize("queues", [None, ["acme"]], ids=["no worker", "a busy worker"])
+def test_a_backlog_that_waits_for_its_router_stays_in_the_database(worker, broker, configure, queues):
+    if queues:
+        worker.register(queues)
+    configure(task_routes=[by_text])
+    driver.store(note, 40, Origin.BACKFILL)
+    Run.objects.update(arguments='[[], {"text": "acme"}]')
+    for _ in range(2):
+        worker.send()
+        worker.age_messages(3)
+    assert broker.llen("acme") == 16
 
 
 @pytest.mark.parametrize(("guarded", "done"), [(True, 5), (False, 0)])

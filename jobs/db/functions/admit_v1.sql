@@ -58,10 +58,13 @@ BEGIN
         ELSE
             room := coalesce((limits -> 'windows' -> pool.queue ->> pool.job)::int, 0)
                 + ceil(coalesce(limits -> 'floors' -> pool.queue, limits -> 'floor')::float8 / pool.rivals);
-            IF pool.queue = '' THEN  -- Its router has yet to choose.
+            -- Its router has yet to choose, so all its job's queues count. But not enqueued runs, which have windows
+            -- of their own, nor for long a queue that no worker consumes, while there are workers elsewhere.
+            IF pool.queue = '' THEN
                 room := room - count(*) FROM (
-                    SELECT FROM teei_jobs_ticket WHERE job = pool.job AND sent_at IS NOT NULL
-                        AND (send_error = '' OR sent_at > lately)
+                    SELECT FROM teei_jobs_ticket WHERE job = pool.job AND sent_at IS NOT NULL AND origin <> 'enqueue'
+                        AND (sent_at > lately
+                            OR send_error = '' AND (limits -> 'floors' ? queue OR limits -> 'floors' = '{}'))
                     LIMIT room
                 ) sent;
             ELSE
