@@ -35,7 +35,9 @@ class Statement:
     def rows(self, result: Any) -> list[dict[str, Any]]:
         self._adapters.set_pgresult(result, set_loaders=not self._columns)
         self._columns = self._columns or [result.fname(index).decode() for index in range(result.nfields)]
-        return [dict(zip(self._columns, row, strict=True)) for row in self._adapters.load_rows(0, result.ntuples, tuple)]
+        return [
+            dict(zip(self._columns, row, strict=True)) for row in self._adapters.load_rows(0, result.ntuples, tuple)
+        ]
 
 
 class Wire:

@@ -23,6 +23,8 @@ from teei.jobs.policies.policy import Policy
 logger = logging.getLogger("jobs")
 
 BATCH = 500
+#: After this many messages in a row, plain tasks are published this many at a time.
+BURST = 50
 
 
 def send_ready(most: int = BATCH, hooks: Hooks | None = None, **choice: Any) -> int:
@@ -70,20 +72,32 @@ def _publish(messages: list[Message]) -> None:
     try:
         for batch in _batches(messages):
             with broker.producer() as producer:
-                done += batch[0].is_plain  # It may arrive. That is harmless for a job, but its worker may not be ours.
+                # These may arrive. A second copy is harmless for a job, but a plain task's worker may not be ours.
+                done += len(batch) * batch[0].is_plain
                 with publishing.batch(producer) if len(batch) > 1 else nullcontext():
                     for message in batch:
                         _publish_one(producer, message, declared)
-            done += len(batch) - batch[0].is_plain
+            done += len(batch) * (not batch[0].is_plain)
     except BrokerDown:
         _take_back(messages[done:])
         raise
 
 
 def _batches(messages: list[Message]) -> Iterator[list[Message]]:
-    """Nobody knows how much of a failed batch arrived. So plain tasks go alone, and at most one is ever in doubt."""
-    for _, together in groupby(messages, lambda message: message.run_id if message.is_plain else None):
-        yield list(together)
+    """Nobody knows how much of a failed batch arrived. So plain tasks go alone, and only one is in doubt.
+
+    Deep in a burst, those that this app has go together: a worker of ours will show which of them were lost.
+    """
+    tasks = this_app().tasks
+
+    def company(numbered: tuple[int, Message]) -> object:
+        place, message = numbered
+        if not message.is_plain:
+            return None
+        return place // BURST if place >= BURST and message.policy.watch and message.job in tasks else message.run_id
+
+    for _, together in groupby(enumerate(messages), company):
+        yield [message for _, message in together]
 
 
 def _publish_one(producer: Producer, message: Message, declared: set[str]) -> None:

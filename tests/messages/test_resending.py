@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 from kombu import Producer
 
+from teei.jobs.compat import publishing
 from teei.jobs.models import Node, Origin, Ticket
 from tests.club.models import Note
 from tests.club.tasks import keyed, plain
@@ -127,6 +128,23 @@ def test_a_broker_that_dies_while_sending_leaves_at_most_one_run_in_doubt(
     with pytest.raises(driver.BrokerDown):
         worker.send()
     assert Ticket.objects.exclude(sent_at=None).count() == marked
+
+
+@pytest.mark.skipif(not publishing.BATCHES.applies, reason="Older Kombu sends each message alone.")
+def test_a_broker_that_dies_deep_in_a_burst_leaves_one_batch_in_doubt_and_each_task_runs_once(
+    worker, redis_server, monkeypatch
+):
+    driver.store(plain, 110, Origin.MANUAL)
+    kill_redis_at(60, redis_server, monkeypatch)
+    with pytest.raises(driver.BrokerDown):
+        worker.send()
+    assert Ticket.objects.exclude(sent_at=None).count() == 100
+
+    redis_server.start()
+    worker.reconnect()
+    worker.register()
+    assert worker.replace_lost_messages() == 100
+    assert worker.run_due() == ["succeeded"] * 110
 
 
 def test_a_broker_that_dies_while_sending_leaves_no_job_in_doubt(worker, redis_server, monkeypatch):
