@@ -13,7 +13,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from teei.health.admin.operations import ById
 from teei.jobs import db
 from teei.jobs.admin.operation import OperationPages
-from teei.jobs.reports import session
+from teei.jobs.reports import clamped_times
 
 UNREACHABLE = "The database that holds the jobs is not answering, so no job can start or commit. Check PostgreSQL."
 
@@ -45,7 +45,7 @@ class Pages(OperationPages):
             if unfit := db.unfit():
                 return self.notice(request, "Jobs cannot run here", unfit, 503)
             try:
-                with session.clamped_times():
+                with clamped_times():
                     return view(request, **kwargs)
             except db.OUTAGE:
                 return self.notice(request, "The database is unreachable", UNREACHABLE, 503)

@@ -18,6 +18,7 @@ from teei.jobs.models import Cursor, Origin, Pause, Skip, Ticket
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.schedule import rows, slots
+from teei.jobs.schedule.clamping import clamped_times
 from teei.jobs.schedule.slots import INSTANT, Decision, Window
 from teei.jobs.text import summary
 from teei.jobs.timetable import Timetable
@@ -73,7 +74,8 @@ def close_out(closing: Sequence[tuple[Cursor, Skip | None]], now: datetime) -> N
 class Firing:
     def __init__(self, cursors: Sequence[Cursor], now: datetime) -> None:
         self._cursors, self._now = cursors, now
-        self._pauses = list(Pause.reaching_past(min((cursor.position for cursor in cursors), default=now)))
+        with clamped_times():
+            self._pauses = list(Pause.reaching_past(min((cursor.position for cursor in cursors), default=now)))
         self._armed, self._cron_deadline = conf.armed(), current_app.conf.beat_cron_starting_deadline
         self._drafts: list[tuple[Cursor, Draft]] = []
         self._gaps: list[Gap] = []

@@ -7,9 +7,9 @@ from teei.jobs import db
 from teei.jobs.models import Alias, Origin, RunSummary
 from teei.jobs.policies import registry
 from teei.jobs.reports import history, live
-from teei.jobs.reports.session import clamped_times
 from teei.jobs.reports.status import Restraints, TaskStatus
 from teei.jobs.reports.tasks import statuses
+from teei.jobs.schedule.clamping import clamped_times
 
 
 @clamped_times()

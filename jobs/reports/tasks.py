@@ -10,9 +10,9 @@ from typing import Any
 
 from teei.jobs.models import Cursor
 from teei.jobs.policies import registry
-from teei.jobs.reports.session import clamped_times
 from teei.jobs.reports.status import Restraints, TaskStatus
 from teei.jobs.schedule import cursors, pins, rows, slots
+from teei.jobs.schedule.clamping import clamped_times
 from teei.jobs.schedule.rows import Row
 
 

@@ -13,6 +13,7 @@ from django.db.models import Model, QuerySet
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask, SolarSchedule
 
 from teei.jobs import conf, db
+from teei.jobs.schedule.clamping import clamped_times
 
 Fields = dict[str, Any]
 
@@ -55,6 +56,7 @@ def periodic_tasks() -> QuerySet[PeriodicTask]:
     return PeriodicTask.objects.using(conf.database())
 
 
+@clamped_times()
 def read(ids: Iterable[int] | None = None) -> list[Row]:
     return [
         Row(row["id"], row["digest"], row["last_run_at"], row["total_run_count"], row["date_changed"], _fields(row))

@@ -6,11 +6,13 @@ from datetime import timedelta
 
 import pytest
 from celery.schedules import crontab
+from django.core.management import call_command
 from django.db.models import Min
+from django_celery_beat.models import ClockedSchedule
 
-from teei.jobs.models import Cursor, Lease, Run, Ticket
+from teei.jobs.models import Cursor, Lease, Pause, Run, Ticket
 from tests.club.tasks import every_slot, note
-from tests.jobs.examples import minute, outcomes
+from tests.jobs.examples import minute, outcomes, row
 from tests.support import driver
 from tests.support.engine import SimulatedBeat, entry, ledger, periodic_tasks
 from tests.support.waiting import until
@@ -138,3 +140,31 @@ def test_a_row_that_failed_to_fire_once_is_tried_again_and_loses_no_slot(worker,
     beat.tick(minute(2))
     worker.drain()
     assert (outcomes(), bool(Cursor.objects.get().problem)) == ((["succeeded"] * 2, False) if guarded else ([], True))
+
+
+ABSURD = {
+    "pause": "UPDATE teei_jobs_pause SET until = %(time)s::timestamptz",
+    "clocked": "UPDATE django_celery_beat_clockedschedule SET clocked_time = %(time)s::timestamptz",
+    **{
+        column: f"UPDATE django_celery_beat_periodictask SET {column} = %(time)s::timestamptz"
+        for column in ("expires", "start_time", "last_run_at")
+    },
+}
+
+
+@pytest.mark.parametrize("time", ["9999-12-31 23:59:59-05", "0001-01-01 00:00+09"])
+@pytest.mark.parametrize("where", ABSURD)
+def test_a_time_that_python_cannot_hold_stops_no_other_task_and_no_command(db, capsys, where, time):
+    """As the last second of 9999 is, typed for "never" anywhere west of Greenwich."""
+    row(
+        **{"clocked": ClockedSchedule.objects.create(clocked_time=minute(9)), "one_off": True}
+        if where == "clocked"
+        else {}
+    )
+    Pause.objects.create(group="other", since=minute(-1), who="Ada", why="")
+    driver.sql(ABSURD[where], time=time)
+    SimulatedBeat({"sound": entry(crontab(), note)}).tick(minute(0)).tick(minute(1))
+    assert ledger("sound") == [(minute(1), None, 1)]
+    for action in ("list", "plan"):
+        call_command("jobs", action)
+        assert "sound" in capsys.readouterr().out

@@ -11,10 +11,12 @@ from teei.jobs.reports.plan.record import Record, records
 from teei.jobs.reports.tasks import RowStatus, once_applied
 from teei.jobs.reports.wording import describe
 from teei.jobs.schedule import entries, pins
+from teei.jobs.schedule.clamping import clamped_times
 
 FIRINGS = 5
 
 
+@clamped_times()
 def report(app: Celery, now: datetime, history: timedelta) -> dict[str, Any]:
     history = min(history, conf.history_age() or history)  # Pruned slots are not missing ones.
     changes = sorted(pins.changes(entries.read(app)), key=lambda change: change.name)
