@@ -14,8 +14,9 @@ from teei.jobs.schedule.slots import ALWAYS, INSTANT
 from teei.jobs.timetable import Timetable
 
 # A pause that has ended matters too, because what it held back has been waiting only since then.
+# Two that were made at the same moment do not end each other, and the longer one holds.
 LATEST_PAUSES = """
-SELECT DISTINCT ON (cursor_id, "group") * FROM teei_jobs_pause ORDER BY cursor_id, "group", since DESC, id DESC
+SELECT DISTINCT ON (cursor_id, "group") * FROM teei_jobs_pause ORDER BY cursor_id, "group", until DESC, id DESC
 """
 
 

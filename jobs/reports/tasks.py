@@ -65,6 +65,7 @@ def _as_the_owner_will_have_it(row: Row, stored: Cursor | None, now: datetime) -
     if not stored or not stored.timing:  # It still owes its slots, counted from its last run or its last edit.
         cursor.position = min(row.last_run_at or row.date_changed, now)
     elif stored.digest == row.digest:
+        cursor.problem = cursor.problem or stored.problem  # Some faults show only when it fires.
         return cursor
     elif cursor.enabled and (not stored.enabled or stored.timing != cursor.timing):
         cursor.position = now
@@ -94,6 +95,7 @@ def once_applied(changes: Sequence[pins.Change], now: datetime) -> Iterator[RowS
             written = {"enabled": False} if retiring else {name: new for name, (_, new) in change.fields.items()}
             cursor = copy(change.cursor) if change.cursor else Cursor(position=now, since=now)
             cursor.pin, cursor.retired_at = change.pin, now if retiring else None
+            cursor.problem = "" if written else cursor.problem
             yield RowStatus.of(replace(row, fields={**row.fields, **written}), cursor, restraints)
 
 

@@ -35,3 +35,19 @@ def test_every_reader_gives_a_task_the_same_status_and_next_slot(scene, settings
     assert {
         task["name"]: (task["status"], task["next_due"] and datetime.fromisoformat(task["next_due"])) for task in listed
     } == expected
+
+
+def test_a_row_that_broke_only_as_it_fired_is_broken_to_every_reader(scene):
+    scene.start("10:30", hourly=entry(HOURLY)).stop_beat()
+    Cursor.objects.update(problem="OverflowError", next_due=None, wake_at=None)
+    assert scene.verdict("hourly", "11:00").cause == "broken_row"
+    assert [(task.status, task.problem) for task in statuses(db.now())] == [("broken", "OverflowError")]
+    PeriodicTask.objects.update(args='["mended"]')
+    assert [task.status for task in statuses(db.now())] == ["scheduled"]
+
+
+def test_of_two_pauses_that_were_made_at_once_the_longer_is_shown(scene):
+    scene.start("10:30", hourly=entry(HOURLY))
+    for until in (None, instant("10:45")):
+        Pause.objects.create(cursor=Cursor.objects.get(), since=scene.now, until=until, who="Ada", why="")
+    assert scene.verdict("hourly", "11:30").state == "paused"
