@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from uuid import UUID
 
+from django.db.models.functions import Least
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import db
@@ -48,7 +49,8 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
         run = _locked(run_id)
         policy = registry.policy(run.job)
         if run.outcome is None:
-            if not Ticket.objects.filter(pk=run_id, claimed_at=None).update(due_at=db.now(), parked=False):
+            due_at = Least("due_at", db.now())  # One that is due already keeps its place in the backlog.
+            if not Ticket.objects.filter(pk=run_id, claimed_at=None).update(due_at=due_at, parked=False):
                 raise Refused("That run is running. Cancel it first, if it must start again.")
         elif run.skip:
             raise Refused("That slot was skipped, so there is no run to retry. Backfill it instead.")

@@ -60,7 +60,8 @@ def _latest(runs: Iterable[Any], most: int) -> list[dict[str, Any]]:
 
 def _describe(run: Any, alive: live.LiveRun | None) -> dict[str, Any]:
     return {
-        **{key: getattr(run, key) for key in ("id", "slot", "slots", "origin", "reason")},
+        **{key: getattr(run, key) for key in ("id", "slot", "slots", "origin")},
+        "reason": run.reason or (alive.waits_for if alive else ""),
         "outcome": run.outcome or (alive.word if alive else "waiting"),
         "attempts": alive.attempt - (not alive.running) if alive else run.last_attempt,
     }

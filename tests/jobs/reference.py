@@ -195,8 +195,9 @@ class Ledger:
     def retry(self, run):
         if run.holder or run.outcome == "succeeded":
             return False
-        run.outcome, run.delayed, run.untouched = None, False, False
-        run.place = SLOTS_END + next(self._places)
+        if run.outcome or run.delayed:
+            run.place = SLOTS_END + next(self._places)
+            run.outcome, run.delayed, run.untouched = None, False, False
         return True
 
     def pause(self, name):

@@ -178,3 +178,18 @@ def test_backfill_warns_that_a_plain_task_cannot_see_its_slot():
     day = at("2026-03-02")
     assert "cannot see its slot" in operations.backfill(beat.row("p"), day, day + timedelta(1), who="test").warning
     assert "Would queue 2 " in jobs("backfill", "p", "--from", "2026-03-03", "--to", "2026-03-04", "--dry-run")
+
+
+def test_list_says_what_a_live_run_waits_for(beat):
+    beat.tick("2026-03-02 01:00")
+    Ticket.objects.update(sent_at=driver.now(), send_error="KeyError: 'tenant'")
+    assert "is tried again until it can: KeyError: 'tenant'" in jobs("list", "Hourly note")
+
+
+def test_retrying_a_run_that_is_due_does_not_send_it_to_the_back_of_the_backlog(worker):
+    worker.register(prefetch=1)
+    _, first, _ = (tasks.keyed.enqueue(number).id for number in range(3))
+    jobs("retry", first)
+    for _ in range(2):
+        worker.run_next()
+    assert driver.attempts(first) == [(1, "succeeded")]
