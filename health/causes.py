@@ -90,7 +90,7 @@ ADVICE = {
     Cause.BROKEN_ROW: "Correct the periodic task in the admin, or its entry in CELERY_BEAT_SCHEDULE.",
     Cause.UNKNOWN_TASK: "Correct the task's name, or restart the workers with code that has it.",
     Cause.ARMED_UNEVENLY: "Give beat and the workers the same JOBS_ARMED, and restart them.",
-    Cause.UNSENDABLE: "Fix the router, queue or result backend that the error names. The runs then go by themselves.",
+    Cause.UNSENDABLE: "Fix the router, queue or result backend (see beat's log). The runs then go by themselves.",
     Cause.ALWAYS_LATE: "Give its queue more workers, or raise its max_late or expires.",
     Cause.LONG_PAUSE: "Resume it, or take it out of the schedule if it is no longer wanted.",
     Cause.LONG_RUN: "Cancel the run if it is stuck, and give the task a time_limit.",
@@ -99,5 +99,5 @@ ADVICE = {
     Cause.UNDISPATCHED: "Check the service that should have taken the work, then retry the run.",
     Cause.RETRYING: "Read the last attempt's error. The run goes on by itself once the cause is gone.",
     Cause.DEGRADED: "Read the run's reason: it finished without part of its work.",
-    Cause.BACKLOG: "Work comes faster than it is done. Add workers, or raise the sweep's limit or concurrency.",
+    Cause.BACKLOG: "Work comes faster than it is done. Add workers, or for a sweep raise its limit or concurrency.",
 }

@@ -61,6 +61,8 @@ def _plots(subject: Subject, runs: Sequence[Any]) -> list[plots.Plot]:
 
 def _culprit(verdict: Verdict, runs: Sequence[Any]) -> Any:
     """The latest run that shows the verdict's cause. One that nobody has settled may be older than the strip."""
+    if verdict.cause == Cause.UNSENDABLE:
+        return history.oldest_unsendable(verdict.subject)
     subject, state = verdict.subject, SHOWN_BY.get(verdict.cause)
     if found := next((run for run in reversed(runs) if run.state == state and not run.skip), None):
         return found

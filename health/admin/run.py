@@ -39,7 +39,7 @@ class Leg:
     def of_live(cls, live: LiveRun, now: datetime) -> "Leg":
         started = live.claimed_at or now
         held = (live.deadline, live.worker, live.task_id) if live.running else ()
-        return cls(live.fence, live.attempt, live.word, min(max(live.due_at, live.slot), started), started, now, *held)
+        return cls(live.fence, live.attempt, live.word, min(live.due_at, started), started, now, *held)
 
     @property
     def waited(self) -> float:

@@ -8,7 +8,7 @@ from django.db.models import F, Max, OuterRef, QuerySet, Subquery, Sum, TextFiel
 from django.db.models.functions import Coalesce
 
 from teei.jobs import db
-from teei.jobs.models import Attempt, Cursor, Origin, Run, Sweep
+from teei.jobs.models import Attempt, Cursor, Origin, Run, Sweep, Ticket
 from teei.jobs.reports import live
 from teei.jobs.reports.snapshot.facts import Subject
 
@@ -87,6 +87,12 @@ def latest_by_hand(subject: Subject, most: int) -> list[Any]:
 def latest_unsettled(subject: Subject, outcome: str) -> Any:
     unsettled = runs().filter(unsettled=True, job__in=_names(subject), cursor=subject.cursor_id)
     return unsettled.filter(outcome=outcome).order_by("-slot").first()
+
+
+def oldest_unsendable(subject: Subject) -> Any:
+    """In a backlog, it is among none of the latest."""
+    tickets = Ticket.objects.filter(cursor=subject.cursor_id).exclude(send_error="")
+    return runs().filter(pk__in=tickets.filter(job__in=_names(subject)).order_by("due_at").values("pk")[:1]).first()
 
 
 def measure(runs: Sequence[Any]) -> None:

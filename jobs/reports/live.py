@@ -27,8 +27,10 @@ SELECT t.run_id FROM teei_jobs_ticket t, teei_jobs_state_v1(t, statement_timesta
 WHERE %s::jsonb -> s.state ->> (t.attempt > 1)::int = %s
 """
 
+# A run that became a later slot's keeps its old due time, as its place in line.
 LIVE_RUNS = """
-SELECT t.run_id, s.state, s.obstacle, t.send_error, t.queue, t.lane, t."group", t.slot, t.due_at, t.fence, t.attempt,
+SELECT t.run_id, s.state, s.obstacle, t.send_error, t.queue, t.lane, t."group", t.fence, t.attempt,
+    greatest(t.due_at, least(t.slot, %(now)s)) AS due_at,
     t.started_at, t.claimed_at, t.lease_until, t.deadline, t.worker, t.task_id
 FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s WHERE t.run_id = ANY(%(ids)s::uuid[])
 """
@@ -52,7 +54,6 @@ class LiveRun:
     queue: str
     lane: str
     group: str
-    slot: datetime
     due_at: datetime
     fence: int
     attempt: int

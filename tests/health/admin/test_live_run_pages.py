@@ -7,6 +7,8 @@ from teei.jobs import db, operations
 from teei.jobs.models import Ticket
 from tests.health.admin import jobs
 from tests.health.admin.helpers import claim, url, words
+from tests.support import driver
+from tests.support.engine import SimulatedBeat, entry
 
 
 def test_a_runs_page_says_what_it_waits_for(mixed, admin_client):
@@ -44,3 +46,18 @@ def test_a_run_with_an_absurd_time_breaks_no_page(worker, admin_client, settings
     pages = [url("overview"), url("overview_job", key=f"job:{jobs.fine.name}"), url("run_changelist")]
     for address in (*pages, url("run_change", run), url("run_cancel", id=run)):
         assert jobs.fine.name in words(admin_client.get(address))
+
+
+def test_a_jobs_page_leads_to_a_run_that_cannot_be_sent_from_behind_a_backlog(worker, admin_client):
+    stuck = jobs.fine.enqueue().id
+    Ticket.objects.update(send_error="KeyError")
+    driver.store(jobs.fine, 70)
+    page = admin_client.get(url("overview_job", key=f"job:{jobs.fine.name}"))
+    assert f'"{url("run_change", stuck)}">Open such a run' in page.content.decode()
+
+
+def test_a_run_that_took_over_a_later_slot_is_due_since_that_slot(worker, admin_client):
+    now = driver.now()
+    beat = SimulatedBeat({"hourly": entry(timedelta(hours=1), jobs.fine)})
+    beat.run_through(now - timedelta(hours=6), now - timedelta(hours=2), timedelta(hours=1))
+    assert "Attempt 1 was due 2 h ago" in words(admin_client.get(url("run_change", Ticket.objects.get().pk)))
