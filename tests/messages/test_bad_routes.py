@@ -1,12 +1,13 @@
 """A route that is unusual works, and one that is broken stops only its own run."""
 
 from contextlib import nullcontext
+from datetime import timedelta
 
 import pytest
 from celery.schedules import crontab
 from kombu import Exchange, Queue
 
-from teei.jobs.models import Cursor, Origin, Run, Ticket
+from teei.jobs.models import Cursor, Node, Origin, Run, Ticket
 from tests.club.models import Note
 from tests.club.tasks import keyed, note, plain
 from tests.jobs.examples import fire, minute, outcomes, row, seated, t
@@ -103,6 +104,22 @@ def test_a_run_whose_stored_queue_is_gone_is_reported_and_the_rest_go_on(worker,
     assert worker.run_due("retired") == ["succeeded"]
 
 
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("options", [{"compression": "unknown"}, {"queue": "taken"}], ids=["compression", "name"])
+def test_a_message_that_cannot_be_published_is_not_taken_for_an_outage(worker, broker, remove_guard, options, guarded):
+    broker.set("taken", "by a cache in the same Redis")
+    bad = [keyed.apply_async([key], countdown=-1, **options) for key in "ab"]
+    driver.store(note, 3)
+    if not guarded:
+        remove_guard("telling a bad message from an outage")
+        with pytest.raises(driver.BrokerDown):
+            worker.send()
+        return
+    assert worker.run_due() == ["succeeded"] * 3
+    assert worker.replace_lost_messages() == 0
+    assert driver.states() == {handle.id: ("blocked", "unsendable") for handle in bad}
+
+
 def test_a_slot_whose_row_names_a_missing_queue_is_reported_and_the_rest_go_on(worker, configure):
     configure(task_queues=[Queue("celery")], task_create_missing_queues=False)
     fire_once(bad=entry(crontab(), plain, options={"queue": "retired"}), good=entry(crontab(), plain))
@@ -136,6 +153,46 @@ def test_a_slow_queue_behind_an_exchange_gets_one_message(worker, broker, config
     assert (broker.llen("videos"), Ticket.objects.get().sends) == (1, 1)
     worker.drain("videos")
     assert outcomes() == ["succeeded"]
+
+
+@pytest.mark.parametrize("fate", ["killed", "dropped"])
+def test_a_message_that_is_lost_behind_an_undeclared_exchange_is_replaced(worker, broker, fate):
+    broker.sadd("_kombu.binding.media", "media.video\x06\x16\x06\x16videos")
+    row(task=note, exchange="media", routing_key="media.video")
+    SimulatedBeat().tick(t("10:00"))
+    worker.send()
+    message = worker.fetch("videos")
+    worker.register(queues=["videos"], holds=[message], reached=dict([message["headers"]["teei_sent"]]))
+    assert worker.replace_lost_messages(20) == 0
+    changes = {"last_seen": driver.now() - timedelta(seconds=9), "name": "dead"} if fate == "killed" else {"holds": []}
+    Node.objects.update(**changes)
+    assert worker.replace_lost_messages(20) == 1
+    assert worker.run_due("videos") == ["succeeded"]
+
+
+@pytest.mark.parametrize("origin", [Origin.ENQUEUE, Origin.BACKFILL], ids=["a backlog", "a dead queue"])
+def test_a_run_that_waits_for_its_router_is_not_starved_by_its_jobs_other_messages(worker, configure, origin):
+    worker.register(queues=["busy", "acme"])
+    configure(task_routes=[by_text])
+    driver.store(note, 16, origin)
+    Ticket.objects.update(queue="busy" if origin == Origin.ENQUEUE else "dead", sent_at=driver.now())
+    worker.age_messages(3)
+    driver.store(note, 1, Origin.BACKFILL)
+    Run.objects.update(arguments='[[], {"text": "acme"}]')
+    assert worker.run_due("acme") == ["succeeded"]
+
+
+@pytest.mark.parametrize("queues", [None, ["acme"]], ids=["no worker", "a busy worker"])
+def test_a_backlog_that_waits_for_its_router_stays_in_the_database(worker, broker, configure, queues):
+    if queues:
+        worker.register(queues)
+    configure(task_routes=[by_text])
+    driver.store(note, 40, Origin.BACKFILL)
+    Run.objects.update(arguments='[[], {"text": "acme"}]')
+    for _ in range(2):
+        worker.send()
+        worker.age_messages(3)
+    assert broker.llen("acme") == 16
 
 
 @pytest.mark.parametrize(("guarded", "done"), [(True, 5), (False, 0)])
