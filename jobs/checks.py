@@ -15,7 +15,7 @@ from django.db import connections
 from kombu.utils.json import loads
 
 import teei.jobs
-from teei.jobs import conf, db
+from teei.jobs import conf, db, tenant_checks
 from teei.jobs.api.enqueuing import check_signature
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.policies import registry
@@ -30,6 +30,7 @@ SHAPES: dict[str, tuple[Any, str]] = {
     "JOBS_ARMED": (list | tuple | set | frozenset | str | None, "a list of groups, such as ['*']"),
     "JOBS_LANES": (Mapping, "a dict of seats, such as {'maintenance': 4}"),
     "JOBS_TASKS": (Mapping, "a dict of options by task name, such as {'app.tasks.legacy': {'overlap': False}}"),
+    "JOBS_TRACING_HEADERS": (list | tuple, "a list of names or patterns, such as ['x-request-id', 'x-datadog-*']"),
     "JOBS_DEPLOYMENT": (str, "a name"),
     "JOBS_OWNER": (str, "a deployment's name"),
     "JOBS_DATABASE": (str, "an alias in DATABASES"),
@@ -40,6 +41,11 @@ SHAPES: dict[str, tuple[Any, str]] = {
 def check_configuration(**_: Any) -> list[CheckMessage]:
     # The later checks read the settings, so they wait until those make sense.
     return list(_settings()) or [*_names(), *_database(), *_celery(), *_tasks(), *_entries(), *_retention()]
+
+
+@checks.register("jobs")
+def check_tenants(**_: Any) -> list[CheckMessage]:
+    return [] if any(_settings()) else list(tenant_checks.messages())
 
 
 @checks.register("jobs", deploy=True)
@@ -63,7 +69,7 @@ def _settings() -> Iterator[CheckMessage]:
 
 def _is_sound(name: str, value: Any) -> bool:
     match name:
-        case "JOBS_ARMED":
+        case "JOBS_ARMED" | "JOBS_TRACING_HEADERS":
             return all(isinstance(group, str) for group in value or ())
         case "JOBS_LANES":
             return all(isinstance(lane, str) and type(seats) is int and seats > 0 for lane, seats in value.items())

@@ -1,6 +1,6 @@
 """Our Django settings, with their defaults. A test may override them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -9,6 +9,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
+from django.utils.module_loading import import_string
 
 SCHEDULER_NAMES = (
     "teei.jobs.beat.Scheduler",
@@ -29,9 +30,28 @@ def database() -> str:
     return getattr(settings, "JOBS_DATABASE", "default")
 
 
+@cache
+def key_scope() -> Callable[[], object] | None:
+    """The project's function that names the current tenant."""
+    named = getattr(settings, "JOBS_KEY_SCOPE", None)
+    wanted = "JOBS_KEY_SCOPE takes the dotted path of a function that names the current tenant"
+    try:
+        function = import_string(named.strip()) if isinstance(named, str) else named
+    except (ImportError, ValueError) as error:
+        raise ImproperlyConfigured(f"{wanted}, and {named!r} cannot be imported: {error}.") from error
+    if named is not None and not callable(function):
+        raise ImproperlyConfigured(f"{wanted}, and {named!r} is no function.")
+    return function
+
+
 @receiver(setting_changed)
 def _forget(**_: Any) -> None:
     database.cache_clear()
+    key_scope.cache_clear()
+
+
+def tracing_headers() -> list[str]:
+    return list(getattr(settings, "JOBS_TRACING_HEADERS", ()))
 
 
 def deployment() -> str:

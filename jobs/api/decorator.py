@@ -118,8 +118,9 @@ def _unfit(function: Callable[..., Any]) -> list[str]:
 
 def _register(declaration: Declaration, name: str | None) -> Any:
     def body(task: Job[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        from teei.jobs.api import calls
+        from teei.jobs.api import calls, tenancy
 
+        tenancy.require(task)
         return calls.call(task, *args, **kwargs)
 
     for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):

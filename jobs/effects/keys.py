@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from teei.jobs import db
+from teei.jobs.db import tenants
 from teei.jobs.effects import witness
 from teei.jobs.effects.fence import array
 from teei.jobs.models import Alias, RunSummary
@@ -47,10 +48,16 @@ def text(key: Any) -> str:
 
 def digest(scope: str, key: Any) -> str:
     """32 hex digits, stored as a UUID. Stored keys depend on this exact recipe: it can never change."""
-    spelled = text(key)
-    digested = blake2b(f"{scope}\0{spelled}".encode(errors="surrogatepass"), digest_size=16).hexdigest()
+    spelled, tenant = text(key), tenants.scope()
+    # As a salt, a tenant's name cannot be mistaken for a part of any key. An empty salt is the same as none.
+    salt = _hashed(tenant).digest() if tenant else b""
+    digested = _hashed(f"{scope}\0{spelled}", salt).hexdigest()
     witness.present.named(digested, spelled)
     return digested
+
+
+def _hashed(spelled: str, salt: bytes = b"") -> blake2b:
+    return blake2b(spelled.encode(errors="surrogatepass"), digest_size=16, salt=salt)
 
 
 def effect(key: Any, sweep: str = "") -> str:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from teei.jobs import conf
+from teei.jobs.db import tenants
 from teei.jobs.effects import fence
 from teei.jobs.effects.sweeps.options import require_count
 from teei.jobs.effects.sweeps.rows import Rows
@@ -70,4 +72,6 @@ def claim_rows(claim: Claim, rows: Rows, limit: int) -> list[Any]:
 
 def _scope(rows: Rows) -> str:
     """A claim binds every job, and a child model's row is its parent's too."""
-    return [rows.meta.model, *rows.meta.get_parent_list()][-1]._meta.db_table
+    table = [rows.meta.model, *rows.meta.get_parent_list()][-1]._meta.db_table
+    # Not the tenant's name, since a row of a shared table is one row whoever claims it.
+    return tenants.table_as_seen_here(table) if conf.key_scope() else table

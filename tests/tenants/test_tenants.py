@@ -6,6 +6,7 @@ import pytest
 
 from teei.jobs.models import Run
 from tests.support import driver
+from tests.support.cluster import ROOT
 
 TENANTS, ROUNDS = ["acme", "bolt"], 8
 
@@ -17,7 +18,8 @@ def cluster(cluster):
     driver.sql("CREATE TABLE tenants_tenant (id bigserial PRIMARY KEY, schema_name text)")
     for tenant in TENANTS:
         driver.sql("INSERT INTO tenants_tenant (schema_name) VALUES (%(tenant)s)", tenant=tenant)
-        driver.sql(f"CREATE SCHEMA {tenant} CREATE TABLE club_note (LIKE public.club_note INCLUDING ALL)")
+        tables = [f"CREATE TABLE {name} (LIKE public.{name} INCLUDING ALL)" for name in ("club_note", "club_member")]
+        driver.sql(f"CREATE SCHEMA {tenant} {' '.join(tables)}")
     yield cluster
     for member in cluster.members:
         member.kill()
@@ -48,3 +50,12 @@ def test_every_attempt_runs_in_the_schema_of_the_tenant_that_enqueued_it(cluster
 def test_without_its_stored_headers_a_run_strays_into_the_public_schema(cluster):
     run_everything(cluster, WITHOUT=["stored headers"])
     assert notes_in("public")["acme effect"] > 0
+
+
+@pytest.mark.versions
+def test_sweeps_operators_and_keys_keep_to_their_tenant(cluster):
+    alone = ["--noconftest", "-p", "no:django", "-p", "no:cacheprovider", "-o", "addopts=--import-mode=importlib"]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *alone, "tests/tenants/scenes.py"]
+    done = subprocess.run(command, env=cluster.environment({}), cwd=ROOT, capture_output=True, text=True, timeout=300)
+    print(done.stdout, done.stderr)
+    assert done.returncode == 0
