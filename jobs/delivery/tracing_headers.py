@@ -17,7 +17,7 @@ def are_equal(one: str, other: str) -> bool:
 
 
 def _untraced(context: str) -> dict[str, Any]:
-    stored = loads(context)
+    stored = {name: value for name, value in loads(context).items() if name != "argsrepr"}  # It has the run's id.
     return {**stored, "headers": _without_tracing(stored.get("headers", {}))}
 
 
