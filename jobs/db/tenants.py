@@ -39,7 +39,7 @@ _homes: dict[str, Home] = {}
 
 def scope() -> str:
     """What JOBS_KEY_SCOPE calls this thread's tenant. Empty for none."""
-    name = function() if (function := conf.key_scope()) else None
+    name = ask() if (ask := conf.key_scope()) else None
     if name is None:
         return ""
     if isinstance(name, bool) or not isinstance(name, str | int | UUID):

@@ -52,7 +52,6 @@ def test_without_its_stored_headers_a_run_strays_into_the_public_schema(cluster)
     assert notes_in("public")["acme effect"] > 0
 
 
-@pytest.mark.versions
 def test_sweeps_operators_and_keys_keep_to_their_tenant(cluster):
     alone = ["--noconftest", "-p", "no:django", "-p", "no:cacheprovider", "-o", "addopts=--import-mode=importlib"]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *alone, "tests/tenants/scenes.py"]

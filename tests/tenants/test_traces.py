@@ -3,8 +3,6 @@ import subprocess
 import sys
 from collections import defaultdict
 
-import pytest
-
 from teei.jobs.delivery.tracing_headers import are_equal
 from teei.jobs.models import Run
 from tests.club.models import Note
@@ -13,7 +11,6 @@ from tests.jobs.outbox.servers import web_server
 from tests.jobs.sweeps.helpers import members
 
 
-@pytest.mark.versions
 def test_every_attempt_continues_the_trace_of_the_request_that_enqueued_it(cluster, settings):
     members(2)
     with web_server() as receiver:

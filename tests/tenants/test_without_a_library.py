@@ -6,6 +6,7 @@ from uuid import UUID
 
 import pytest
 from asgiref.local import Local
+from celery import current_task
 from django.core import checks
 from django.core.cache import caches
 from django.core.exceptions import ImproperlyConfigured
@@ -14,7 +15,7 @@ from django.db import connection
 from teei.jobs.db import tenants
 from teei.jobs.effects import keys
 from tests.club.models import Member, Note
-from tests.jobs.sweeps.helpers import call, greet, members
+from tests.jobs.sweeps.helpers import call, greet, members, work
 from tests.support import driver
 from tests.support.unguarded import REMOVALS, replaced
 
@@ -96,6 +97,15 @@ def test_threads_have_variables_locals_and_attributes_but_share_no_client(transa
 
     sweep(look)
     assert seen == ["variable", "local", "attribute", False, False]
+
+
+@pytest.mark.versions
+def test_threads_have_the_request_from_which_publish_hooks_pass_headers_on(worker):
+    members(1)
+    run = work(
+        worker, lambda run: run.sweep(Member.objects, lambda _: Note.write(current_task.request.id), concurrency=2)
+    )
+    assert Note.texts() == [str(run.pk)]
 
 
 def test_a_tenant_that_cannot_reach_the_threads_fails_the_sweep(transactional_db, settings):

@@ -1,6 +1,6 @@
 """What a sweep's threads take over from the job's own, so that a row's function cannot tell them apart.
 
-The project's hooks cannot be run again for each thread: they would count, trace and lock again. So what they left behind
+The project's hooks cannot be run again for each thread: they would count, trace and lock again. So what they left
 is copied instead, from every place where that can be done safely. A `threading.local` is not such a place.
 """
 
