@@ -35,13 +35,17 @@ ON CONFLICT DO NOTHING
 """
 
 # Past max_late a run that was never claimed ends as a skip. If it had been sent to another deployment, nobody there
-# took it, and that is a failure to dispatch.
+# took it, and that is a failure to dispatch. So is a message that could not be made.
 SKIP_LATE = """
 WITH late AS MATERIALIZED (
-    SELECT run_id, fence, (SELECT undispatched_at IS NOT NULL FROM teei_jobs_run WHERE id = run_id) AS unanswered
+    SELECT run_id, fence, send_error,
+        (SELECT undispatched_at IS NOT NULL FROM teei_jobs_run WHERE id = run_id) AS unanswered
     FROM teei_jobs_ticket WHERE late_at <= %(now)s LIMIT 1000 FOR UPDATE SKIP LOCKED
 )
-SELECT CASE WHEN unanswered THEN teei_jobs_finish_v1(run_id, fence, 'undispatched', %(unanswered)s, 'unanswered')
+SELECT CASE
+    WHEN send_error <> ''
+        THEN teei_jobs_finish_v1(run_id, fence, 'undispatched', 'Its message could not be made: ' || send_error)
+    WHEN unanswered THEN teei_jobs_finish_v1(run_id, fence, 'undispatched', %(unanswered)s, 'unanswered')
     ELSE teei_jobs_finish_v1(run_id, fence, 'skipped', %(late)s, 'late') END
 FROM late
 """

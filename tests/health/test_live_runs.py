@@ -48,6 +48,14 @@ def failing_router(*args, **kwargs):
     raise RuntimeError("no tenant")
 
 
+def test_a_run_that_was_unsendable_until_its_max_late_keeps_its_error(scene):
+    scene.start(daily=entry(options={"expires": 5})).tick("14:00")
+    Ticket.objects.update(sent_at=scene.now, send_error="KeyError: 'tenant'")
+    verdict = scene.verdict("daily", "14:00:30")
+    assert (verdict.cause, Ticket.objects.count()) == ("undispatched", 0)
+    assert "KeyError: 'tenant'" in verdict.reason
+
+
 @pytest.mark.parametrize("router", [failing_router, lambda *args, **kwargs: {"exchange": "events"}])
 def test_a_queue_that_is_not_known_yet_is_no_queue_without_a_worker(scene, route, router):
     scene.start(daily=entry()).tick("14:00").stop_beat()
