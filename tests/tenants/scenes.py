@@ -14,7 +14,7 @@ from celery import current_task, shared_task
 from django.conf import settings
 from django.core import checks, mail
 from django.core.mail.backends.base import BaseEmailBackend
-from django.core.management import call_command
+from django.core.management import call_command, execute_from_command_line
 from django.db import ProgrammingError, connection
 from django.test import override_settings
 
@@ -213,6 +213,11 @@ def call_eagerly():
 
 def run_by_command():
     call_command("jobs", "run", scripted.name, stdout=StringIO(), stderr=StringIO())
+
+
+def test_tenant_command_runs_a_job_in_its_tenant():
+    execute_from_command_line(["manage.py", "tenant_command", "jobs", "run", child.name, "--schema=acme"])
+    assert notes() == {"acme": ["child"]}
 
 
 def fail_here(way):
