@@ -10,7 +10,7 @@ from datetime import timedelta
 
 import pytest
 from celery.schedules import crontab
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from hypothesis.stateful import run_state_machine_as_test as explore
@@ -279,26 +279,23 @@ class History(RuleBasedStateMachine):
         self.the_summaries_count_failures_in_a_row()
 
 
-def play(worker, histories, phases=(Phase.generate, Phase.shrink)):
+def play(worker, histories, series=0, phases=(Phase.generate, Phase.shrink)):
     """Returns how often each kind of thing happened."""
     seen = Counter()
     limits = settings(
         max_examples=histories,
         stateful_step_count=50,
-        derandomize=True,
         database=None,
         deadline=None,
         phases=phases,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    explore(lambda: History(worker, seen), settings=limits)
+    explore(seed(series)(lambda: History(worker, seen)), settings=limits)
     return seen
 
 
 def test_the_ledger_does_what_the_reference_does(worker):
-    seen = play(worker, histories=20)
-    print(sorted(seen.items()))
     expected = {
         "claim": ["won", "ended", "running", "delayed", "overlap", "lane full", "paused", "group paused"],
         "effect": ["done", "already done", "fenced"],
@@ -306,8 +303,12 @@ def test_the_ledger_does_what_the_reference_does(worker):
         "retry": ["ended", "delayed"],
         "run": ["ready", "sent", "succeeded", "failed", "uncertain", "cancelled"],
     }
-    never = {f"{step}: {result}" for step, results in expected.items() for result in results} - seen.keys()
-    assert not never, "The histories no longer reach these. Play more of them."
+    never = {f"{step}: {result}" for step, results in expected.items() for result in results}
+    for series in range(10):  # What a seed draws changes with the code, so play on until each has happened.
+        never -= play(worker, 20, series).keys()
+        if not never:
+            break
+    assert not never, "The histories no longer reach these."
 
 
 @pytest.mark.parametrize(("guard", "difference"), [("fence", "The effect"), ("seats", "The seats|lane full")])

@@ -2,11 +2,11 @@ from contextlib import suppress
 from threading import Barrier, Lock
 
 import pytest
-from jobs.worker.execution import Attempt
 
 from teei.jobs import GiveUp
 from teei.jobs.models import Run
 from teei.jobs.policies import registry
+from teei.jobs.worker.attempt import Attempt
 from teei.operations.models import FeatureFlag
 from teei.tutoring.models import Learner, Notice, PushMessage, Tutor
 from teei.tutoring.tasks import announce, retry_pushes
