@@ -17,6 +17,7 @@ from teei.jobs.api.enqueuing import draft_of
 from teei.jobs.cli import common
 from teei.jobs.compat import framework
 from teei.jobs.compat.tasks import this_app
+from teei.jobs.db import tenants
 from teei.jobs.effects.sweeps import progress_bar
 from teei.jobs.errors import Refused
 from teei.jobs.ledger.open import Draft, open_runs
@@ -46,6 +47,9 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
     if policy.refusal and not (force and policy.belongs_here):
         way_out = "Pass --force to run it anyway." if policy.belongs_here else "Pass --enqueue to send it there."
         raise Refused(f"{policy.refusal} {way_out}")
+
+    if draft.options.get("headers") and tenants.exist():
+        raise Refused(f"The headers of {name} may name a tenant, and only a worker reads them. Pass --enqueue.")
 
     draft.taken = True
     with db.atomic():

@@ -10,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
 from teei.jobs import conf
-from teei.jobs.compat import wire
+from teei.jobs.compat import surroundings, wire
 
 #: What a stopped, restarted or unreachable server raises.
 OUTAGE = (OperationalError, InterfaceError)
@@ -99,6 +99,7 @@ def disconnect() -> None:
     broken = connection()
     del connections[conf.database()]
     broken.close()
+    surroundings.copy_backend_state(broken, connection())  # Its caller goes on in the same tenant.
 
 
 def end_transactions(tag: str) -> None:

@@ -37,6 +37,10 @@ class Home(NamedTuple):
 _homes: dict[str, Home] = {}
 
 
+def exist() -> bool:
+    return bool(conf.key_scope()) or moves_search_path(db.connection())
+
+
 def scope() -> str:
     """What JOBS_KEY_SCOPE calls this thread's tenant. Empty for none."""
     name = ask() if (ask := conf.key_scope()) else None

@@ -4,6 +4,7 @@ import json
 import time
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import Context
 from dataclasses import replace
 
 from django.db import connections
@@ -11,6 +12,7 @@ from kombu.utils.json import loads
 
 from teei.jobs import db
 from teei.jobs.compat.tasks import this_app
+from teei.jobs.db import tenants
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery import context
 from teei.jobs.delivery.messages import Message
@@ -63,7 +65,12 @@ class Hooks:
         return []
 
     def make(self, messages: list[Message]) -> list[Made]:
-        return [_make(message) for message in messages]
+        if not (messages and tenants.current()):
+            return [_make(message) for message in messages]
+        done: list[Made] = []  # A slot does not belong to the tenant of whoever happens to send it.
+        with ThreadPoolExecutor(1, "teei-hooks", this_app().set_current) as thread:
+            thread.submit(Context().run, HooksApart._work, messages, done).result()
+        return done
 
 
 class HooksApart(Hooks):
@@ -119,6 +126,14 @@ def _make(message: Message) -> Made:
         return message, context.capture(message, args, kwargs, loads(message.options or "{}"))
     except Exception as error:
         return message, error
+
+
+def make_here(message: Message) -> None:
+    """Ahead of its first send, for a run that must have this caller's context. What a hook raises is raised."""
+    made = _make(message)
+    if isinstance(made[1], Exception) and not isinstance(made[1], context.Declined | context.SentAlready):
+        raise made[1]
+    store([made])
 
 
 def store(made: list[Made]) -> list[Message]:

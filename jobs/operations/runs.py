@@ -16,6 +16,7 @@ from teei.jobs.ledger.finish import BAD, AttemptResult, end_attempt
 from teei.jobs.ledger.open import Draft, open_runs, reopen
 from teei.jobs.ledger.reap import evict
 from teei.jobs.models import AttemptOutcome, Origin, Run, RunOutcome, Ticket
+from teei.jobs.operations import tenancy
 from teei.jobs.operations.journal import log
 from teei.jobs.operations.tasks import as_it_is_now
 from teei.jobs.policies import registry
@@ -37,6 +38,7 @@ def queue(draft: Draft, *, who: str, why: str = "") -> UUID:
         raise Refused(refusal)
     with db.atomic():
         open_runs([draft])
+        tenancy.keep_operators(draft)
         log("run", draft.policy.name, who, why, cursor_id=draft.cursor_id, run_id=draft.id)
         send_on_commit(draft.policy)
     return draft.id
@@ -60,6 +62,7 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
             raise Refused(f"That run's outcome is {run.outcome}. Only a run that ended badly can be retried.")
         else:
             reopen(run, policy)
+            tenancy.keep_its_own(run)
         log("retry", run.job, who, why, cursor_id=run.cursor_id, run_id=run_id)
         send_on_commit(policy)
 

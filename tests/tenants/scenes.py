@@ -14,7 +14,7 @@ from celery import current_task, shared_task
 from django.conf import settings
 from django.core import checks, mail
 from django.core.mail.backends.base import BaseEmailBackend
-from django.core.management import call_command, execute_from_command_line
+from django.core.management import CommandError, call_command, execute_from_command_line
 from django.db import ProgrammingError, connection
 from django.test import override_settings
 
@@ -25,10 +25,12 @@ django.setup()
 from django_tenants.utils import schema_context  # noqa: E402
 
 from teei.jobs import GiveUp, job, operations  # noqa: E402
+from teei.jobs.errors import Refused  # noqa: E402
 from teei.jobs.ledger.open import reopen  # noqa: E402
 from teei.jobs.models import Run  # noqa: E402
 from teei.jobs.outbox import send_mail, send_task  # noqa: E402
 from tests.club.models import Member, Note  # noqa: E402
+from tests.jobs.examples import fire  # noqa: E402
 from tests.jobs.sweeps.helpers import bodies, by_pk, call, greet, members, scripted  # noqa: E402
 from tests.support import driver  # noqa: E402
 from tests.support.engine import SimulatedWorker  # noqa: E402
@@ -248,6 +250,51 @@ def test_without_the_comparison_it_goes_on_in_the_public_schema(worker):
         hand_to_a_worker(fail_here(scripted))
         worker.run_due()
     assert notes() == {"acme": ["attempt 1"], "public": ["attempt 2"]}
+
+
+def test_it_is_retried_only_from_inside_its_tenant(worker):
+    run_id = fail_here(scripted)
+    with pytest.raises(Refused, match="'acme'"):
+        operations.retry(run_id, who="someone")
+    with schema_context("acme"), override_settings(JOBS_ARMED=[]):  # So that another process sends it.
+        operations.retry(run_id, who="someone")
+    assert worker.run_due() == ["succeeded"]
+    assert notes() == {"acme": ["attempt 1", "attempt 2"]}
+
+
+def test_a_manual_run_has_its_operators_tenant_whoever_sends_it(worker):
+    with schema_context("acme"), mock.patch("teei.jobs.delivery.sending.send_now"):
+        call_command("jobs", "run", child.name, "--enqueue", stdout=StringIO())
+    worker.run_due()
+    assert notes() == {"acme": ["child"]}
+
+
+@pytest.mark.parametrize(("guards", "schema"), [((), "public"), (["comparing tenants"], "bolt")])
+def test_a_slot_does_not_get_the_tenant_of_whoever_retries_it(worker, guards, schema):
+    bodies[:] = [fails_once]
+    fire(scripted)
+    worker.run_due()
+    with schema_context("bolt"), without(*guards):
+        operations.retry(Run.objects.get(outcome="failed").pk, who="someone")
+    worker.run_due()
+    assert "attempt 2" in notes()[schema]
+
+
+def test_a_periodic_task_has_the_tenant_in_its_headers(worker):
+    fire(child, options={"headers": {"_schema_name": "acme"}})
+    with pytest.raises(CommandError, match="--enqueue"):
+        call_command("jobs", "run", "p")
+    with schema_context("bolt"):
+        call_command("jobs", "run", "p", "--enqueue", stdout=StringIO())
+    worker.run_due()
+    assert notes() == {"acme": ["child", "child"]}
+
+
+def test_a_caller_whose_connection_was_replaced_goes_on_in_its_tenant():
+    connection.set_schema("acme")
+    call(lambda run: connection.connection.close())
+    Note.write("afterwards")
+    assert notes() == {"acme": ["afterwards"]}
 
 
 # Our tables
