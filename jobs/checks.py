@@ -30,7 +30,6 @@ SHAPES: dict[str, tuple[Any, str]] = {
     "JOBS_ARMED": (list | tuple | set | frozenset | str | None, "a list of groups, such as ['*']"),
     "JOBS_LANES": (Mapping, "a dict of seats, such as {'maintenance': 4}"),
     "JOBS_TASKS": (Mapping, "a dict of options by task name, such as {'app.tasks.legacy': {'overlap': False}}"),
-    "JOBS_TRACING_HEADERS": (list | tuple, "a list of names or patterns, such as ['x-request-id', 'x-datadog-*']"),
     "JOBS_DEPLOYMENT": (str, "a name"),
     "JOBS_OWNER": (str, "a deployment's name"),
     "JOBS_DATABASE": (str, "an alias in DATABASES"),
@@ -69,7 +68,7 @@ def _settings() -> Iterator[CheckMessage]:
 
 def _is_sound(name: str, value: Any) -> bool:
     match name:
-        case "JOBS_ARMED" | "JOBS_TRACING_HEADERS":
+        case "JOBS_ARMED":
             return all(isinstance(group, str) for group in value or ())
         case "JOBS_LANES":
             return all(isinstance(lane, str) and type(seats) is int and seats > 0 for lane, seats in value.items())

@@ -50,10 +50,6 @@ def _forget(**_: Any) -> None:
     key_scope.cache_clear()
 
 
-def tracing_headers() -> list[str]:
-    return list(getattr(settings, "JOBS_TRACING_HEADERS", ()))
-
-
 def deployment() -> str:
     return tidy(getattr(settings, "JOBS_DEPLOYMENT", "default"))
 

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from collections import defaultdict
 
-from teei.jobs.delivery.tracing_headers import are_equal
 from teei.jobs.models import Run
 from tests.club.models import Note
 from tests.health.sentry import dsn_of, items
@@ -11,7 +10,7 @@ from tests.jobs.outbox.servers import web_server
 from tests.jobs.sweeps.helpers import members
 
 
-def test_every_attempt_continues_the_trace_of_the_request_that_enqueued_it(cluster, settings):
+def test_every_attempt_continues_the_trace_of_the_request_that_enqueued_it(cluster):
     members(2)
     with web_server() as receiver:
         cluster.settings |= {"RECEIVER": dsn_of(receiver)}
@@ -33,10 +32,3 @@ def test_every_attempt_continues_the_trace_of_the_request_that_enqueued_it(clust
     # The negative controls.
     assert set(noted["without its context"][0]["traces"]).isdisjoint(traces)
     assert sorted(note["keeps_its_span"] for note in noted["thread that shares a scope"]) == [False, True]
-
-    waiting = Run.objects.filter(outcome=None).order_by("created_at")
-    first, second, of_a_tenant, with_an_id = waiting.values_list("context", flat=True)
-    assert first != second
-    assert [are_equal(first, other) for other in (second, of_a_tenant, with_an_id)] == [True, False, False]
-    settings.JOBS_TRACING_HEADERS = ["x-request-*"]
-    assert are_equal(first, with_an_id)

@@ -145,12 +145,6 @@ def test_a_scope_that_is_no_function_is_named_and_no_key_is_made_without_it(sett
         keys.effect("x")
 
 
-@pytest.mark.parametrize("value", ["x-request-id", [1], None])
-def test_tracing_headers_of_the_wrong_shape_are_named(settings, value):
-    settings.JOBS_TRACING_HEADERS = value
-    assert [message.id for message in checks.run_checks(tags=["jobs"]) if "TRACING" in message.msg] == ["teei.E001"]
-
-
 def test_a_project_without_tenants_hears_of_none_and_its_queries_are_left_alone(db):
     assert not [message for message in checks.run_checks(tags=["jobs"]) if "tenant" in message.msg]
     assert connection.execute_wrappers == []
