@@ -84,7 +84,10 @@ class Retry(OnRuns):
 
 class Cancel(OnRuns):
     name, verb, done = "cancel", "Cancel", "Cancelled {}."
-    explanation = "A cancelled run commits nothing more. What it has committed stays, and it can be retried later."
+    explanation = (
+        "A cancelled run commits nothing more, and its code is interrupted where the worker's pool allows. "
+        "What it has committed stays, and it can be retried later."
+    )
 
     def apply(self, target: Any, **signature: Any) -> None:
         operations.cancel(target.pk, **signature)

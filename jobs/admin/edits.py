@@ -7,6 +7,7 @@ from django.http import HttpRequest
 from django_celery_beat.models import PeriodicTasks
 
 from teei.jobs import db, operations
+from teei.jobs.models import Cursor
 from teei.jobs.reports.wording import setting
 from teei.jobs.schedule import cursors, rows
 
@@ -19,6 +20,8 @@ def recorded(request: HttpRequest, task_ids: Iterable[int], why: str = "") -> It
         before = {row.id: row.fields for row in rows.read(task_ids)}
         yield
         for row in rows.read(before):
+            if row.fields["name"] != before[row.id]["name"]:  # Or the owner may take the row for a fixture's.
+                Cursor.objects.filter(periodic_task=row.id).update(name=row.fields["name"])
             for field, value in row.fields.items():
                 if value != before[row.id][field]:
                     target = row.fields["name"] + setting(field, value)

@@ -1,6 +1,7 @@
 """Cancel a run that is waiting or running.
 
-A worker that is running it can commit nothing more. What it has already committed stays.
+A worker that is running it can commit nothing more, and interrupts its code within seconds, unless its pool is threads
+or eventlet. What it has already committed stays.
 """
 
 from typing import Any

@@ -1,5 +1,6 @@
 """A worker takes a run, and keeps it for as long as it renews its lease."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
@@ -32,6 +33,17 @@ RENEW = """
 UPDATE teei_jobs_ticket SET lease_until = least(clock_timestamp() + lease, deadline)
 WHERE run_id = %(run)s AND fence = %(fence)s AND coalesce(deadline > clock_timestamp(), true)
 RETURNING 1
+"""
+
+# Only a lease that is falling behind is written. One that is locked is being ended, or renewed.
+VOUCH = """
+UPDATE teei_jobs_ticket SET lease_until = least(clock_timestamp() + lease, deadline) WHERE run_id IN (
+    SELECT run_id FROM teei_jobs_ticket
+    WHERE run_id = ANY(%(runs)s::uuid[]) AND claimed_at IS NOT NULL AND worker = %(worker)s
+        AND lease_until < least(clock_timestamp() + lease * 0.7, deadline)
+        AND coalesce(deadline > clock_timestamp(), true)
+    FOR NO KEY UPDATE SKIP LOCKED
+)
 """
 
 FORFEIT = """
@@ -117,6 +129,11 @@ def _claim(run_id: UUID, policy: Policy, **claimant: Any) -> Claim | None:
 def renew(claim: Claim) -> bool:
     """False once the attempt is no longer valid. An expired lease that nobody has reaped can still be renewed."""
     return bool(db.rows(RENEW, run=claim.run_id, fence=claim.fence))
+
+
+def vouch(run_ids: Sequence[UUID], worker: str) -> None:
+    """Whichever attempts of this worker have these runs are known to be alive, though they may be unable to say so."""
+    db.rows(VOUCH, runs=list(run_ids), worker=worker)
 
 
 def forfeit(task_id: str, worker: str) -> None:

@@ -21,6 +21,7 @@ ALTER TABLE teei_jobs_ticket ADD COLUMN stream text COLLATE "C" GENERATED ALWAYS
 CREATE INDEX teei_ticket_stream ON teei_jobs_ticket (stream, due_at) WHERE stream IS NOT NULL;
 CREATE INDEX teei_ticket_sent_of_job ON teei_jobs_ticket (job, queue, sent_at) WHERE sent_at IS NOT NULL;
 CREATE INDEX teei_ticket_unsendable ON teei_jobs_ticket (sent_at) WHERE send_error <> '';
+CREATE INDEX teei_ticket_of_message ON teei_jobs_ticket (message_id) WHERE message_id IS NOT NULL;
 CREATE INDEX teei_ticket_line ON teei_jobs_ticket (cursor_id, (origin = 'backfill'), due_at, run_id) WHERE exclusive;
 CREATE INDEX teei_ticket_parked ON teei_jobs_ticket (cursor_id, (origin = 'backfill'), due_at, run_id) WHERE parked;
 CREATE INDEX teei_pause_of_group ON teei_jobs_pause ("group") WHERE "group" IS NOT NULL;

@@ -1,7 +1,7 @@
 """What an operator can do, by command or in the admin. Each is logged with who and why, or raises `Refused`."""
 
+from teei.jobs.ledger.journal import log
 from teei.jobs.operations.backfilling import LARGE_BACKFILL, LARGEST_BACKFILL, Backfill, backfill
-from teei.jobs.operations.journal import log
 from teei.jobs.operations.runs import cancel, draft_now, queue, retry, run_now, settle
 from teei.jobs.operations.tasks import cursor_of, pause, reset_to_pinned, resume
 

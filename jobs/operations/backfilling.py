@@ -7,9 +7,9 @@ from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import db
 from teei.jobs.errors import Refused
+from teei.jobs.ledger.journal import log
 from teei.jobs.ledger.open import Draft, open_runs
 from teei.jobs.models import Cursor, Origin, Run, RunOutcome
-from teei.jobs.operations.journal import log
 from teei.jobs.operations.tasks import as_it_is_now
 from teei.jobs.policies import registry
 from teei.jobs.schedule.slots import INSTANT

@@ -1,8 +1,5 @@
 """Starting, retrying, cancelling and settling one run."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from uuid import UUID
 
 from django.db.models.functions import Least
@@ -11,15 +8,13 @@ from django_celery_beat.models import PeriodicTask
 from teei.jobs import db
 from teei.jobs.delivery.sending import send_on_commit
 from teei.jobs.errors import Refused
-from teei.jobs.ledger.claim import Claim
-from teei.jobs.ledger.finish import BAD, AttemptResult, end_attempt
+from teei.jobs.ledger.cancel import cancel_run
+from teei.jobs.ledger.finish import BAD
+from teei.jobs.ledger.journal import log
 from teei.jobs.ledger.open import Draft, open_runs, reopen
-from teei.jobs.ledger.reap import evict
-from teei.jobs.models import AttemptOutcome, Origin, Run, RunOutcome, Ticket
-from teei.jobs.operations.journal import log
+from teei.jobs.models import Origin, Run, RunOutcome, Ticket
 from teei.jobs.operations.tasks import as_it_is_now
 from teei.jobs.policies import registry
-from teei.jobs.text import storable
 
 
 def draft_now(task: PeriodicTask, origin: Origin = Origin.MANUAL) -> Draft:
@@ -65,13 +60,10 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
 
 
 def cancel(run_id: UUID, *, who: str, why: str = "") -> None:
-    """End a run now. A worker that is running it commits nothing more; what it has committed stays."""
-    with _ticket_in_hand(run_id) as ticket:
-        end_attempt(
-            Claim.of(ticket),
-            AttemptResult(AttemptOutcome.CANCELLED, storable(f"Cancelled by {who}. {why}".strip(), 500)),
-        )
-        log("cancel", ticket.job, who, why, cursor_id=ticket.cursor_id, run_id=run_id)
+    """End a run now. A worker that is running it commits nothing more, and interrupts it if its pool can."""
+    if not cancel_run(Ticket.objects.filter(pk=run_id), f"Cancelled by {who}. {why}", who=who, why=why):
+        with db.atomic():
+            raise Refused(f"That run has already ended: {_locked(run_id).outcome}.")
 
 
 def settle(run_id: UUID, *, who: str, why: str = "", succeeded: bool = False) -> None:
@@ -92,18 +84,3 @@ def _locked(run_id: UUID) -> Run:
     if run := Run.objects.filter(pk=run_id).select_for_update(no_key=True).first():
         return run
     raise Refused(f"There is no run {run_id}. It may have been pruned.")
-
-
-@contextmanager
-def _ticket_in_hand(run_id: UUID) -> Iterator[Ticket]:
-    """Lock a ticket, rolling back its attempt's open transaction rather than waiting for it."""
-    for _ in range(50):
-        with db.atomic():
-            if ticket := Ticket.objects.filter(pk=run_id).select_for_update(skip_locked=True).first():
-                yield ticket
-                return
-            if not (ticket := Ticket.objects.filter(pk=run_id).first()):
-                raise Refused(f"That run has already ended: {_locked(run_id).outcome}.")
-        evict(Claim.of(ticket))
-        time.sleep(0.1)
-    raise Refused("That run is held by a transaction that this database role may not end. Grant it pg_signal_backend.")

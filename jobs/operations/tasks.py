@@ -6,8 +6,8 @@ from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import conf, db
 from teei.jobs.errors import Refused
+from teei.jobs.ledger.journal import log
 from teei.jobs.models import Cursor, Pause
-from teei.jobs.operations.journal import log
 from teei.jobs.policies import registry
 from teei.jobs.schedule import cursors, pins, rows
 from teei.jobs.text import storable, suggest

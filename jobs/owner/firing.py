@@ -102,6 +102,8 @@ class Firing:
         self._store()
         if ended := [cursor.periodic_task_id for cursor in self._cursors if not cursor.enabled]:
             rows.periodic_tasks().filter(pk__in=ended).update(enabled=False)
+            # Enabled again before the next scan, the row would look just as it was last read.
+            Cursor.objects.filter(periodic_task__in=ended).update(digest=None)
 
     def close_out(self, skips: Sequence[Skip | None]) -> None:
         for cursor, skip in zip(self._cursors, skips, strict=True):

@@ -4,15 +4,17 @@ import logging
 from collections.abc import Iterator, Sequence
 from copy import copy
 from datetime import datetime
+from uuid import UUID
 
 from teei.jobs import db, timetable
 from teei.jobs.db.isolation import together_or_alone
+from teei.jobs.ledger.finish import finish_waiting
 from teei.jobs.ledger.skip import Gap, record, skip_waiting
-from teei.jobs.models import Cursor, Skip
+from teei.jobs.models import Cursor, RunOutcome, Skip
 from teei.jobs.owner import firing
 from teei.jobs.policies import registry
-from teei.jobs.schedule import rows, slots
-from teei.jobs.schedule.cursors import of_row, of_rows, read
+from teei.jobs.schedule import pins, rows, slots
+from teei.jobs.schedule.cursors import of_row, of_rows, read, starts_afresh
 from teei.jobs.schedule.rows import Row
 from teei.jobs.schedule.slots import INSTANT
 
@@ -25,8 +27,8 @@ WHERE c.digest IS DISTINCT FROM {rows.DIGEST}
 
 ORPHANS = """
 SELECT id FROM teei_jobs_cursor c
-WHERE periodic_task_id IS NOT NULL AND NOT EXISTS (SELECT FROM django_celery_beat_periodictask
-    WHERE id = c.periodic_task_id)
+WHERE (periodic_task_id IS NOT NULL OR pin IS NOT NULL AND retired_at IS NULL)
+    AND NOT EXISTS (SELECT FROM django_celery_beat_periodictask WHERE id = c.periodic_task_id)
 """
 
 # Any write gives a row another place or another xmin. Summing those costs a tenth of looking for what was edited.
@@ -58,6 +60,15 @@ SELECT periodic_task_id, job FROM teei_jobs_cursor c
 WHERE periodic_task_id = ANY(%(rows)s::int[]) AND (
     next_due < %(now)s - interval '5 s' OR EXISTS (SELECT FROM teei_jobs_ticket WHERE cursor_id = c.id OFFSET 10)
 )
+"""
+
+# What we would send for a periodic task that is gone: another try, or a backfill. A plain task's own retry is a message
+# that stock beat would not take back either, and a person's retry has no failure behind it.
+ABANDONED = """
+SELECT t.run_id FROM teei_jobs_cursor c JOIN teei_jobs_ticket t ON t.cursor_id = c.id
+WHERE c.periodic_task_id IS NULL AND (c.pin IS NULL OR c.retired_at IS NOT NULL) AND t.claimed_at IS NULL
+    AND (t.strikes > 0 AND t.retries = 0 OR t.origin = 'backfill' AND t.fence = 0)
+LIMIT 1000
 """
 
 STATE = [field.name for field in Cursor._meta.concrete_fields if field.name not in ("id", "pin", "retired_at")]
@@ -108,8 +119,24 @@ def take_over() -> None:
     Cursor.objects.exclude(problem="").update(digest=None)
 
 
-def detach(cursors: Sequence[Cursor], now: datetime) -> None:
-    """Their rows were deleted. The cursors stay, for their history and for a row that returns by the same name."""
+def lose_rows(cursors: Sequence[Cursor], now: datetime) -> None:
+    """Their rows were deleted, or have become other periodic tasks."""
+    pins.restore([cursor for cursor in cursors if cursor.is_pinned], now)
+    _detach([cursor for cursor in cursors if not cursor.is_pinned], now)
+    cancel(abandoned())  # Now, since a new row of the same name may be about to take the cursor.
+
+
+def abandoned() -> list[UUID]:
+    return [row["run_id"] for row in db.rows(ABANDONED)]
+
+
+def cancel(abandoned_runs: Sequence[UUID]) -> None:
+    for run_id in abandoned_runs:
+        finish_waiting(run_id, RunOutcome.CANCELLED, "Its periodic task was deleted.")
+
+
+def _detach(cursors: Sequence[Cursor], now: datetime) -> None:
+    """The cursors stay, for their history and for a row that returns by the same name."""
     firing.close_out([(cursor, Skip.DISABLED) for cursor in cursors if cursor.timing], now)
     skip_waiting([cursor for cursor in cursors if cursor.enabled], Skip.DISABLED)
     Cursor.objects.filter(pk__in=[cursor.pk for cursor in cursors]).update(
@@ -127,8 +154,13 @@ def read_again(row_ids: Sequence[int], now: datetime) -> None:
 
 def _read_again(found: Sequence[Row], now: datetime) -> None:
     cursors = of_rows(found, now)
+    if overwritten := [cursors[row.id] for row in found if _is_overwritten(cursors[row.id], row, now)]:
+        # First, so that an entry which cannot be restored does not keep the row from running.
+        Cursor.objects.filter(pk__in=[cursor.pk for cursor in overwritten]).update(periodic_task=None, wake_at=None)
+        lose_rows(overwritten, now)
+        cursors = of_rows(found, now)
     closing: list[tuple[Cursor, Skip | None]] = []
-    disabled = []
+    disabled, owed = [], set()
     for row in found:
         cursor = cursors[row.id]
         before = copy(cursor)
@@ -141,6 +173,8 @@ def _read_again(found: Sequence[Row], now: datetime) -> None:
             continue
         if before.enabled and not cursor.enabled:
             disabled.append(cursor)
+        if _is_owed(cursor, before, row):
+            owed.add(cursor.pk)
         if before.enabled != cursor.enabled:
             closing.append((before, Skip.DISABLED))
         elif before.timing != cursor.timing:
@@ -150,10 +184,23 @@ def _read_again(found: Sequence[Row], now: datetime) -> None:
     firing.close_out(closing, now)
     skip_waiting(disabled, Skip.DISABLED)
     for before, _ in closing:
-        _move(cursors[before.periodic_task_id or 0], before, now)
+        _move(cursors[before.periodic_task_id or 0], before, now, is_owed=before.pk in owed)
     for cursor in cursors.values():
         slots.look_ahead(cursor)
     Cursor.objects.bulk_create(cursors.values(), update_conflicts=True, unique_fields=["id"], update_fields=STATE)
+
+
+def _is_overwritten(cursor: Cursor, row: Row, now: datetime) -> bool:
+    """A pinned row that gets another name and another call in one write, as from a fixture, is another task."""
+    if not cursor.pin or row.fields["name"] in (cursor.name, cursor.pin["name"]):
+        return False
+    read(after := copy(cursor), row, now)
+    return (after.job, after.arguments) != (cursor.job, cursor.arguments)
+
+
+def _is_owed(cursor: Cursor, before: Cursor, row: Row) -> bool:
+    """Whether the row names a time at which it must run, even if that came before we noticed."""
+    return cursor.enabled and (cursor.kind == "clocked" or (cursor.kind == "interval" and starts_afresh(before, row)))
 
 
 def _start(cursor: Cursor, row: Row, now: datetime) -> None:
@@ -173,15 +220,29 @@ def _start(cursor: Cursor, row: Row, now: datetime) -> None:
         cursor.position = latest - INSTANT
 
 
-def _move(cursor: Cursor, before: Cursor, now: datetime) -> None:
+def _move(cursor: Cursor, before: Cursor, now: datetime, *, is_owed: bool) -> None:
+    has_just_run = cursor.last_slot != before.last_slot
     cursor.position = cursor.since = now
     cursor.last_slot, cursor.fired, cursor.ticked, cursor.repeat = before.last_slot, before.fired, before.ticked, None
     old, new = before.timetable, cursor.timetable
+    if is_owed and (cursor.kind == "clocked" or not has_just_run):
+        _reach_back(cursor, before, now)
     if not old or not new or before.timing == cursor.timing:
         return
-    if cursor.kind == "clocked":  # Set to a time that came before we noticed, it still has to run.
-        cursor.position = min(now, datetime.fromisoformat((cursor.timing or {})["at"]) - INSTANT)
     pinned = cursor.pin and cursor.pin["schedule"] == cursor.timing
     first, last = new.after(now), cursor.last_slot
     if pinned and first and last and old.same_period(last, first) and new.same_period(last, first):
         cursor.repeat = first
+
+
+def _reach_back(cursor: Cursor, before: Cursor, now: datetime) -> None:
+    """Make the slot that has just come due. If the ledger may already have that time, the slot is now instead."""
+    assert cursor.timing and cursor.timetable and before.timetable
+    slot = cursor.timetable.before(now + INSTANT)
+    if not slot or (cursor.starts_at and slot < cursor.starts_at):
+        return
+    accounted = max(filter(None, (before.timetable.before(now + INSTANT), before.last_slot)), default=slots.ALWAYS)
+    if slot <= accounted:
+        slot = max(now, accounted + INSTANT)
+        cursor.timing = {**cursor.timing, "at" if cursor.kind == "clocked" else "anchor": rows.instant(slot)}
+    cursor.position = slot - INSTANT

@@ -132,6 +132,9 @@ class Owner:
             self._apply_pins(now)
         self._has_pinned = True
         self._read_edits(now)
+        if abandoned := following.abandoned():  # An attempt that was running when its row went has since failed.
+            with self._lease.transaction():
+                following.cancel(abandoned)
         self._pollers.follow()
 
     def _apply_pins(self, now: datetime) -> None:
@@ -149,10 +152,8 @@ class Owner:
             return
         orphans = {cursor.periodic_task_id or 0: cursor for cursor in following.orphans()}
         for chunk in following.in_chunks(list(orphans), CHUNK, now):
-            cursors = [orphans[row_id] for row_id in chunk]
             with self._lease.transaction():
-                pins.restore([cursor for cursor in cursors if cursor.is_pinned], now)
-                following.detach([cursor for cursor in cursors if not cursor.is_pinned], now)
+                following.lose_rows([orphans[row_id] for row_id in chunk], now)
         edited = following.edited()
         self._in_step_at = None if orphans or edited else versions
         self._read_again(edited, now)

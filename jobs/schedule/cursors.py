@@ -18,7 +18,9 @@ def of_rows(found: Sequence[Row], now: datetime) -> dict[int, Cursor]:
     ids = [row.id for row in found]
     known = set(Cursor.objects.filter(periodic_task__in=ids).values_list("periodic_task", flat=True))
     if unknown := {row.fields["name"]: row for row in found if row.id not in known}:
-        for cursor in Cursor.objects.filter(periodic_task=None, name__in=unknown).order_by("-pk"):
+        # A row that returns by its name goes on where it was. A one-off has no such place: each is new work.
+        returning = [name for name, row in unknown.items() if not row.fields["one_off"]]
+        for cursor in Cursor.objects.filter(periodic_task=None, name__in=returning).order_by("-pk"):
             if row := unknown.pop(cursor.name, None):
                 Cursor.objects.filter(pk=cursor.pk).update(periodic_task=row.id, fired=row.total_run_count)
         new = [
@@ -53,9 +55,23 @@ def _anchor(cursor: Cursor, row: Row, starts_at: datetime | None, now: datetime)
     """An interval counts from its last run, or else from its start."""
     if cursor.timing is None:
         return row.last_run_at or starts_at or min(row.date_changed, now)
-    if starts_at and starts_at != cursor.starts_at:
+    if starts_at and starts_afresh(cursor, row):
         return starts_at
     return cursor.last_slot or _time(cursor.timing, "anchor") or now
+
+
+def starts_afresh(cursor: Cursor, row: Row) -> bool:
+    """Whether an edit makes an interval due at its start_time. As on stock beat, a recent run holds it back."""
+    if not (starts_at := _time(row.fields, "start_time")):
+        return False
+    is_enabled_again = row.fields["enabled"] and not cursor.enabled
+    if is_enabled_again and row.fields["one_off"]:
+        return True
+    last = row.last_run_at and min(row.last_run_at, cursor.last_slot or row.last_run_at)
+    if last and (starts_at - last).total_seconds() < (row.fields["schedule"] or {}).get("seconds", 0):
+        return False
+    never_began = not cursor.last_slot or cursor.last_slot < starts_at
+    return starts_at != cursor.starts_at or (is_enabled_again and never_began)
 
 
 def _same_interval(old: Fields | None, new: Fields) -> bool:

@@ -155,7 +155,7 @@ def _apply(batch: Sequence[Change], now: datetime) -> None:
 
 
 def restore(cursors: Sequence[Cursor], now: datetime) -> None:
-    """Bring back pinned rows that were deleted, perhaps along with a crontab that they shared."""
+    """Bring back pinned rows that were overwritten, or deleted, perhaps along with a crontab that they shared."""
     names = [cursor.pin["name"] for cursor in cursors if cursor.pin]
     recreated = dict(rows.periodic_tasks().filter(name__in=names).values_list("name", "pk"))
     Cursor.objects.filter(periodic_task__in=recreated.values()).update(periodic_task=None, enabled=False, wake_at=None)

@@ -28,6 +28,8 @@ def timing(fields: Fields, pin: Fields | None, anchor: datetime) -> Fields:
     found = {"zone": rows.app_zone(), **schedule}
     if found["kind"] == "interval":
         found["anchor"] = rows.instant(anchor)
+    if found["kind"] == "clocked" and fields.get("start_time"):  # Stock beat waits for both.
+        found["at"] = max(found["at"], fields["start_time"], key=datetime.fromisoformat)
     try:
         found["zone"] = timetable.parse(found).zone.key
     except timetable.BadSchedule as error:

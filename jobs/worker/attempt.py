@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,12 +17,13 @@ from django.utils import timezone, translation
 from psycopg.pq import TransactionStatus
 
 from teei.jobs import db, models, signals
-from teei.jobs.compat import sentry, tasks
+from teei.jobs.compat import green, sentry, tasks
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery.sending import send_now
 from teei.jobs.effects import fence, functions, keys, witness
 from teei.jobs.errors import AttemptLost, Fenced, OutOfBudget
-from teei.jobs.ledger.claim import Claim, claim_for_message, claim_inline
+from teei.jobs.ledger.cancel import was_cancelled
+from teei.jobs.ledger.claim import Claim, claim_for_message, claim_inline, renew, vouch
 from teei.jobs.ledger.finish import AttemptResult, end_attempt
 from teei.jobs.ledger.reap import timed_out
 from teei.jobs.models import AttemptOutcome
@@ -31,6 +32,7 @@ from teei.jobs.policies.policy import Policy
 from teei.jobs.text import storable
 from teei.jobs.worker import process, results
 from teei.jobs.worker.heartbeat import heartbeat
+from teei.jobs.worker.interruption import Interruption
 from teei.jobs.worker.session import Session
 
 logger = logging.getLogger("jobs")
@@ -65,12 +67,12 @@ def make_attempt(
     """None if the run could not be claimed. What `perform` raises is raised, once the attempt's end is stored."""
     attempt, surroundings = None, ExitStack()
     try:
-        with process.undisturbed(), claimant.session.for_the_ledger():
+        with process.undisturbed(), claimant.session.for_the_ledger(), _keeping_unread(run_id, policy, claimant):
             if claim := _claim(run_id, policy, claimant):
                 attempt = Attempt(claim, policy, claimant)
                 _surround(attempt, surroundings)
         if attempt:
-            perform(attempt)
+            attempt.interruption.allow_in(lambda: perform(attempt), has_the_process=claimant.may_kill)
     finally:
         if attempt:
             with process.undisturbed(), claimant.session.for_the_ledger():
@@ -90,6 +92,7 @@ class Attempt:
         #: Whether its end is in the ledger as it happened, or is not to be stored.
         self.is_stored = False
         self.was_called = False
+        self.interruption = Interruption(claim, is_plain=policy.plain)
         self._began = time.monotonic()
         self._degraded = dict.fromkeys(claim.degraded.splitlines())
 
@@ -114,6 +117,14 @@ class Attempt:
                 raise
             self.result = self.success(value)
         return value
+
+    def renew(self) -> bool:
+        """For the heartbeat. A run that was only taken over is left to the fence: its code may be a plain task's."""
+        if renew(self.claim):
+            return True
+        if is_cancelled := was_cancelled(self.claim):
+            self.interruption.request()
+        return is_cancelled
 
     @property
     def elapsed(self) -> float:
@@ -186,12 +197,24 @@ def _claim(run_id: UUID, policy: Policy, claimant: Claimant) -> Claim | None:
     return None
 
 
+def _keeping_unread(run_id: UUID, policy: Policy, claimant: Claimant) -> AbstractContextManager[None]:
+    """While a greenlet waits for the answer to its claim, another may take the thread for longer than a lease."""
+    if claimant.may_kill or not green.is_on():
+        return nullcontext()
+
+    def renew_blindly() -> bool:
+        vouch([run_id], claimant.name)
+        return True
+
+    return heartbeat.keeping(renew_blindly, policy.lease)
+
+
 def _surround(attempt: Attempt, stack: ExitStack) -> None:
     """Keep the lease, start the clock, and give the attempt a clean context."""
     claim, policy = attempt.claim, attempt.policy
     stack.callback(current.reset, current.set(attempt))
     if not claim.borrowed:
-        stack.enter_context(heartbeat.keeping(claim, policy.lease))
+        stack.enter_context(heartbeat.keeping(attempt.renew, policy.lease))
     if attempt.claimant.may_kill and policy.time_limit:
         stack.enter_context(process.killed_after(policy.time_limit))
     stack.enter_context(sentry.own_scope())

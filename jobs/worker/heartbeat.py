@@ -1,24 +1,29 @@
-"""Renews the leases of this process's attempts from a thread, which dies or freezes along with them."""
+"""Renews the leases of this process's attempts from a thread, which dies or freezes along with them.
+
+It is a thread of the operating system under gevent and eventlet too, so a task that does not yield keeps its lease.
+"""
 
 import os
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from teei.jobs import db
+from teei.jobs.compat import green
 from teei.jobs.db.outage import Outage
-from teei.jobs.ledger.claim import Claim, renew
 
 RENEWALS_PER_LEASE = 4
+#: However long the lease, since a renewal is also how an attempt learns that it was cancelled.
+AT_LEAST_EVERY = 2.5
 LOOK_EVERY = 0.1
 RETRY_AFTER = 0.5
 
 
 @dataclass(eq=False)
 class Pulse:
-    claim: Claim
+    #: Returns whether to go on.
+    renew: Callable[[], bool]
     every: float
     due: float
 
@@ -30,19 +35,19 @@ class Heartbeat:
 
     def _reset(self) -> None:
         self._pulses: set[Pulse] = set()
-        self._lock = threading.Lock()
+        self._lock = green.real_lock()
         self._beating = False
         self._outage = Outage("renew a lease")
 
     @contextmanager
-    def keeping(self, claim: Claim, lease: float) -> Iterator[None]:
+    def keeping(self, renew: Callable[[], bool], lease: float) -> Iterator[None]:
         """A short attempt ends before its first renewal, and costs no query."""
-        every = lease / RENEWALS_PER_LEASE
-        pulse = Pulse(claim, every, time.monotonic() + every)
+        every = min(lease / RENEWALS_PER_LEASE, AT_LEAST_EVERY)
+        pulse = Pulse(renew, every, time.monotonic() + every)
         with self._lock:
             self._pulses.add(pulse)
             if not self._beating:
-                threading.Thread(target=self._beat, name="teei-heartbeat", daemon=True).start()
+                green.start_real_thread(self._beat, "teei-heartbeat")
                 self._beating = True
         try:
             yield
@@ -65,7 +70,7 @@ class Heartbeat:
 
     def _renew(self, pulse: Pulse) -> None:
         try:
-            if not renew(pulse.claim):
+            if not pulse.renew():
                 self._pulses.discard(pulse)
         except Exception as error:
             self._outage.failed(error, expected=isinstance(error, db.OUTAGE))

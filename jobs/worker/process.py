@@ -26,6 +26,14 @@ def is_stopping() -> bool:
     return bool(_stopping[0])
 
 
+def is_live_child(pid: int) -> bool:
+    """Without collecting it if it is dead, which is the pool's business. False where that cannot be told."""
+    try:
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+    except (OSError, OverflowError, AttributeError):  # The pid is a greenlet's id, or this is macOS before 3.13.
+        return False
+
+
 @contextmanager
 def killed_after(seconds: float) -> Iterator[None]:
     """Have the kernel end this process. That needs no broker, no parent, and no help from the interpreter."""

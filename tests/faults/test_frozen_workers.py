@@ -21,7 +21,9 @@ WAYS = {
 def freeze_and_thaw(cluster, gate):
     def scenario(*, without=(), thaw_when):
         short_leases = {task.name: {"lease": 3} for task in WAYS.values()}
-        sleeper = cluster.worker(concurrency=len(WAYS), JOBS_TASKS=short_leases, WITHOUT=without)
+        cluster.settings["CELERY_IMPORTS"].append("tests.controls.unguarded")
+        only_the_fence = {"WITHOUT": without, "WITHOUT_CONTROLS": ["interrupting"]}
+        sleeper = cluster.worker(concurrency=len(WAYS), JOBS_TASKS=short_leases, **only_the_fence)
         runs = {way: task.enqueue(gate.path) for way, task in WAYS.items()}
         gate.reached(by=len(WAYS))
         sleeper.freeze()

@@ -70,6 +70,13 @@ class Fetched:
     def holds(self) -> list[str]:
         return [fetch.run for fetch in self._held]
 
+    def running_for(self, seconds: float) -> list[tuple[Fetch, int]]:
+        """Those that the pool started at least that long ago, each with the id of its process."""
+        requests, latest = ((fetch, fetch.request()) for fetch in self._held), time.time() - seconds
+        return [
+            (fetch, r.worker_pid) for fetch, r in requests if r and r.worker_pid and (r.time_start or latest) < latest
+        ]
+
     @property
     def demand(self) -> Demand:
         pace: dict[str, dict[str, int]] = defaultdict(Counter)

@@ -1,13 +1,14 @@
 """Where we join Celery. Importing this connects the receivers."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 from billiard.exceptions import WorkerLostError
 from celery import current_app, signals
 
 from teei.jobs import conf, db
-from teei.jobs.compat import consuming, reconnecting, support, tasks, ticks, tracing
+from teei.jobs.compat import consuming, reconnecting, revoking, support, tasks, ticks, tracing
 from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
@@ -15,6 +16,9 @@ from teei.jobs.worker.celery.intake import intake, publishing
 from teei.jobs.worker.celery.reporter import Reporter
 
 logger = logging.getLogger("jobs")
+
+#: Seconds for which a terminate command waits for its run to be cancelled, before the process is signalled anyway.
+CANCEL_WITHIN = 2.0
 
 _reporters: list[Reporter] = []
 
@@ -81,9 +85,23 @@ def notice_dead_child(task_id: str, exception: BaseException, **_: Any) -> None:
 
 
 @signals.task_revoked.connect
-def notice_revoked(request: Any, expired: bool, **_: Any) -> None:
-    if _reporters and not expired and request.get(RUN_HEADER) and tracing.is_revoked(request.id):
-        _reporters[-1].revoked(request.get(RUN_HEADER), request.id)
+def notice_dropped(request: Any, expired: bool, terminated: bool, **_: Any) -> None:
+    """Its run was running at the revoke, or was revoked by a stamp. Workers would drop each copy too, for ever."""
+    # A cold shutdown also reports its tasks as terminated.
+    if _reporters and not expired and request.get(RUN_HEADER) and (not terminated or tracing.is_revoked(request.id)):
+        _reporters[-1].revoked([request.id])
+
+
+def notice_revoke(task_ids: Iterable[str], terminate: bool, sent: dict[str, Any]) -> None:
+    if _reporters:
+        who, why = (str(sent.get(name) or "") for name in ("who", "why"))
+        stored = _reporters[-1].revoked(list(task_ids), terminate=terminate, who=who, why=why)
+        # If the process got its signal first, it would store the attempt as lost or handed back.
+        if terminate:
+            stored.wait(CANCEL_WITHIN)
+
+
+revoking.listen(lambda *command: notice_revoke(*command))
 
 
 @signals.worker_shutting_down.connect

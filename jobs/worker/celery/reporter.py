@@ -1,8 +1,10 @@
 """A thread in a worker's main process, whose own loop stalls whenever the broker does."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -13,13 +15,15 @@ from teei.jobs.db.outage import Outage
 from teei.jobs.delivery import admission, sending
 from teei.jobs.delivery.broker import BrokerDown
 from teei.jobs.delivery.losses import Losses
-from teei.jobs.ledger.claim import forfeit
-from teei.jobs.ledger.finish import finish_waiting
+from teei.jobs.ledger.cancel import revoke
+from teei.jobs.ledger.claim import forfeit, vouch
 from teei.jobs.ledger.nodes import Presence
-from teei.jobs.models import Lease, Node, RunOutcome, Ticket
+from teei.jobs.models import Lease, Node
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
 from teei.jobs.worker.celery.fetched import Fetched
+
+logger = logging.getLogger("jobs")
 
 REPORT_EVERY = 1.0
 TOP_UP_EVERY = 0.25
@@ -33,6 +37,7 @@ class Reporter(threading.Thread):
         self._consumer = consumer
         self._fetched = Fetched(consumer)
         self._chores: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._revokes: deque[Callable[[], None]] = deque()
         self._woken, self._stopped = threading.Event(), False
         self._losses: Losses | None = None
         self._reporting, self._sending = Outage("report this worker to the database"), Outage("top up the queues")
@@ -53,15 +58,24 @@ class Reporter(threading.Thread):
         self._chores.put(lambda: forfeit(task_id, self._consumer.hostname))
         self._woken.set()
 
-    def revoked(self, run_id: str, task_id: str) -> None:
-        """Workers now drop every message with this id, so the run would wait for ever."""
+    def revoked(
+        self, task_ids: Iterable[str], *, terminate: bool = False, who: str = "", why: str = ""
+    ) -> threading.Event:
+        """Cancel their runs, if they have any. The event is set once that is stored."""
+        stored = threading.Event()
 
         def cancel() -> None:
-            if Ticket.objects.filter(pk=UUID(run_id), message_id=None if task_id == run_id else task_id).exists():
-                finish_waiting(UUID(run_id), RunOutcome.CANCELLED, "Its message was revoked.")
+            try:
+                revoke(task_ids, terminate=terminate, who=who, why=why)
+            except Exception as error:
+                if db.is_outage(error):
+                    raise
+                logger.exception("The runs of the revoked tasks %s could not be cancelled.", task_ids)
+            stored.set()
 
-        self._chores.put(cancel)
+        self._revokes.append(cancel)
         self._woken.set()
+        return stored
 
     def stop(self) -> None:
         self._stopped = True
@@ -91,6 +105,9 @@ class Reporter(threading.Thread):
         return sorted(self._consumer.app.amqp.queues.consume_from)
 
     def _run_chores(self) -> None:
+        while self._revokes:  # These outlast an outage. A chore does not: late, it could hit the run's next attempt.
+            self._revokes[0]()
+            self._revokes.popleft()
         with suppress(Empty):
             while True:
                 self._chores.get_nowait()()
@@ -103,7 +120,14 @@ class Reporter(threading.Thread):
             holds=self._fetched.holds,
             demand=self._fetched.demand,
         )
+        self._vouch_for_plain_tasks()
         self._reporting.ended()
+
+    def _vouch_for_plain_tasks(self) -> None:
+        """A child that holds the interpreter's lock cannot renew. No fence would keep its task's repeat harmless."""
+        plain = [(f.run, pid) for f, pid in self._fetched.running_for(REPORT_EVERY) if registry.policy(f.job).plain]
+        if alive := [UUID(run) for run, pid in plain if process.is_live_child(pid)]:
+            vouch(alive, self._consumer.hostname)
 
     def _stand_in_for_the_owner(self) -> None:
         """Lost messages fill their job's window, and would otherwise hold up what is enqueued after them."""

@@ -1,0 +1,60 @@
+"""gevent and eventlet, under which a thread is a greenlet, and gets no turn while a task does not yield."""
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+def _gevent() -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    return sys.modules["gevent"] if monkey and monkey.is_module_patched("threading") else None
+
+
+def _eventlet() -> Any:
+    patcher = sys.modules.get("eventlet.patcher")
+    return sys.modules["eventlet"] if patcher and patcher.is_monkey_patched("thread") else None
+
+
+def is_on() -> bool:
+    return bool(_gevent() or _eventlet())
+
+
+def _original(name: str) -> Any:
+    if gevent := _gevent():
+        return gevent.monkey.get_original("_thread", name)
+    return getattr(_eventlet().patcher.original("_thread"), name)
+
+
+def real_lock() -> threading.Lock:
+    """A greenlet must not yield while it holds this."""
+    return _original("allocate_lock")() if is_on() else threading.Lock()
+
+
+def start_real_thread(work: Callable[[], None], name: str) -> None:
+    """One that the operating system schedules, and that does not keep the process from exiting."""
+
+    def work_and_tidy_up() -> None:
+        try:
+            work()
+        finally:  # Its first wait gave the thread an event loop, whose descriptors would stay open.
+            if gevent := _gevent():
+                gevent.get_hub().destroy(destroy_loop=True)
+
+    if is_on():
+        _original("start_new_thread")(work_and_tidy_up, ())
+    else:
+        threading.Thread(target=work, name=name, daemon=True).start()
+
+
+def thrower(error: Callable[[], BaseException | None]) -> Callable[[], None] | None:
+    """A function by which any thread has this greenlet raise `error()`, if that is one, when it next waits."""
+    if not (gevent := _gevent()):
+        return None
+    greenlet, loop = gevent.getcurrent(), gevent.get_hub().loop
+
+    def throw() -> None:
+        if raised := error():
+            greenlet.throw(raised)
+
+    return lambda: loop.run_callback_threadsafe(throw)

@@ -1,0 +1,53 @@
+"""Somebody ends a run: an operator by its id, or Celery's revoke command by its task id."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from teei.jobs import db
+from teei.jobs.errors import Refused
+from teei.jobs.ledger.claim import Claim
+from teei.jobs.ledger.finish import AttemptResult, end_attempt
+from teei.jobs.ledger.journal import log
+from teei.jobs.ledger.reap import evict
+from teei.jobs.models import Attempt, AttemptOutcome, Ticket
+from teei.jobs.text import storable
+
+#: Who revoked a task, unless the sender says. Flower does not.
+NOBODY = "a Celery command, as from Flower"
+
+
+def cancel_run(tickets: QuerySet[Ticket], reason: str, *, who: str, why: str) -> bool:
+    """End the run with this ticket, rolling back its attempt's open transaction. False if there is none."""
+    for _ in range(50):
+        with db.atomic():
+            if ticket := tickets.select_for_update(skip_locked=True).first():
+                end_attempt(Claim.of(ticket), AttemptResult(AttemptOutcome.CANCELLED, storable(reason.strip(), 500)))
+                log("cancel", ticket.job, who, why, cursor_id=ticket.cursor_id, run_id=ticket.pk)
+                return True
+        if not (ticket := tickets.first()):
+            return False
+        evict(Claim.of(ticket))
+        time.sleep(0.1)
+    raise Refused("That run is held by a transaction that this database role may not end. Grant it pg_signal_backend.")
+
+
+def revoke(task_ids: Iterable[object], *, terminate: bool = False, who: str = "", why: str = "") -> None:
+    """Every worker hears of it, and the first does it. As in Celery, only `terminate` ends a running attempt."""
+    ids = []
+    for task_id in task_ids:
+        with suppress(ValueError):  # Any text can be a task id, but not a run's.
+            ids.append(UUID(str(task_id)))
+    tickets = Ticket.objects.filter(Q(pk__in=ids, message_id=None) | Q(message_id__in=ids))
+    tickets = tickets if terminate else tickets.filter(claimed_at=None)
+    reason = f"{'Terminated' if terminate else 'Revoked'} by {who or NOBODY}. {why}"
+    for run_id in tickets.values_list("pk", flat=True):
+        cancel_run(tickets.filter(pk=run_id), reason, who=who or NOBODY, why=why)
+
+
+def was_cancelled(claim: Claim) -> bool:
+    """Whether that is how the attempt lost its run, which may since have been retried."""
+    return Attempt.objects.filter(run=claim.run_id, fence=claim.fence, outcome=AttemptOutcome.CANCELLED).exists()
