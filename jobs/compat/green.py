@@ -33,16 +33,8 @@ def real_lock() -> threading.Lock:
 
 def start_real_thread(work: Callable[[], None], name: str) -> None:
     """One that the operating system schedules, and that does not keep the process from exiting."""
-
-    def work_and_tidy_up() -> None:
-        try:
-            work()
-        finally:  # Its first wait gave the thread an event loop, whose descriptors would stay open.
-            if gevent := _gevent():
-                gevent.get_hub().destroy(destroy_loop=True)
-
     if is_on():
-        _original("start_new_thread")(work_and_tidy_up, ())
+        _original("start_new_thread")(work, ())
     else:
         threading.Thread(target=work, name=name, daemon=True).start()
 

@@ -1,10 +1,10 @@
 """Somebody ends a run: an operator by its id, or Celery's revoke command by its task id."""
 
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from uuid import UUID
 
+from django.db import OperationalError
 from django.db.models import Q, QuerySet
 
 from teei.jobs import db
@@ -22,17 +22,28 @@ NOBODY = "a Celery command, as from Flower"
 
 def cancel_run(tickets: QuerySet[Ticket], reason: str, *, who: str, why: str) -> bool:
     """End the run with this ticket, rolling back its attempt's open transaction. False if there is none."""
-    for _ in range(50):
-        with db.atomic():
-            if ticket := tickets.select_for_update(skip_locked=True).first():
-                end_attempt(Claim.of(ticket), AttemptResult(AttemptOutcome.CANCELLED, storable(reason.strip(), 500)))
-                log("cancel", ticket.job, who, why, cursor_id=ticket.cursor_id, run_id=ticket.pk)
-                return True
-        if not (ticket := tickets.first()):
-            return False
-        evict(Claim.of(ticket))
-        time.sleep(0.1)
+    for tries in range(25):
+        try:
+            with db.atomic():
+                if ticket := _lock(tickets, evicting=tries > 0):
+                    result = AttemptResult(AttemptOutcome.CANCELLED, storable(reason.strip(), 500))
+                    end_attempt(Claim.of(ticket), result)
+                    log("cancel", ticket.job, who, why, cursor_id=ticket.cursor_id, run_id=ticket.pk)
+                return ticket is not None
+        except OperationalError as error:
+            if getattr(error.__cause__, "sqlstate", None) != "55P03":
+                raise
     raise Refused("That run is held by a transaction that this database role may not end. Grant it pg_signal_backend.")
+
+
+def _lock(tickets: QuerySet[Ticket], *, evicting: bool) -> Ticket | None:
+    """Queue for the lock right behind the eviction. Otherwise the attempt would store that as its failure first."""
+    (before,) = db.rows("SELECT current_setting('lock_timeout') AS timeout, set_config('lock_timeout', '200', true)")
+    if evicting and (ticket := tickets.first()):
+        evict(Claim.of(ticket))
+    ticket = tickets.select_for_update().first()
+    db.rows("SELECT set_config('lock_timeout', %(timeout)s, true)", timeout=before["timeout"])
+    return ticket
 
 
 def revoke(task_ids: Iterable[object], *, terminate: bool = False, who: str = "", why: str = "") -> None:

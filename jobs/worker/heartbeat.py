@@ -55,18 +55,23 @@ class Heartbeat:
             self._pulses.discard(pulse)
 
     def _beat(self) -> None:
-        while pulses := self._wait():
+        was_busy = False
+        while (pulses := self._wait()) is not None:
+            if was_busy and not pulses:
+                db.disconnect()
+            was_busy = bool(pulses)
             for pulse in pulses:
                 if pulse.due <= time.monotonic():
                     self._renew(pulse)
         db.disconnect()
 
-    def _wait(self) -> list[Pulse]:
+    def _wait(self) -> list[Pulse] | None:
+        """None when the thread is to end. In a green pool it stays, as each new one would leak an event loop."""
         time.sleep(LOOK_EVERY)
         with self._lock:
             pulses = list(self._pulses)
-            self._beating = bool(pulses)
-            return pulses
+            self._beating = bool(pulses) or green.is_on()
+            return pulses if self._beating else None
 
     def _renew(self, pulse: Pulse) -> None:
         try:

@@ -7,7 +7,7 @@ import pytest
 from billiard import common
 from celery import Celery
 from celery.app import trace
-from celery.worker import state
+from celery.worker import control, state
 from django.core import checks
 from django.db.models.sql import Query
 from kombu import Connection
@@ -53,6 +53,7 @@ def test_another_version_is_named(pretend, package, version, id, words):
         (trace, ["fast_trace_task"], "claim a run before its task starts"),
         (trace, ["trace_ok_t"], "ignore a message"),
         (state, ["revoked"], "tell which messages a worker holds"),
+        (control, ["_revoke"], "hear of a revoked task"),
         (Connection, ["_reraise_as_library_errors"], "run a project's hooks without sending"),
         (Query, ["combinator"], "see whether a queryset can be swept"),
     ],

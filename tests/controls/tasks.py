@@ -83,3 +83,9 @@ def never_yields(gate):
 @shared_task(acks_late=True)
 def holds_the_interpreter(gate):
     _wait_in_c(ctypes.PyDLL, gate)
+
+
+@job(attempts=1)
+def queries_in_a_transaction(run):
+    with run.atomic():
+        queries.declaration.function(run)

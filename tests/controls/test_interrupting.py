@@ -100,3 +100,10 @@ def test_where_the_pool_cannot_interrupt_the_log_says_so(worker, gate, caplog):
         until(lambda: "cannot be interrupted here" in caplog.text)
         gate.open()
     assert (drained.result(), driver.attempts(run)) == (["SUCCESS"], [(1, "cancelled")])
+
+
+def test_a_last_attempt_whose_transaction_is_ended_for_the_cancel_does_not_get_to_fail_first(worker):
+    run = start(tasks.queries_in_a_transaction)
+    with meanwhile(lambda: until(lambda: driver.sql(ENDLESS)), cancel(run)):
+        worker.drain()
+    assert driver.attempts(run) == [(1, "cancelled")]

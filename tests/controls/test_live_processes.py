@@ -63,8 +63,8 @@ def test_on_gevent_a_task_that_does_not_yield_is_one_run(cluster, new_gate):
     go_without("keeping an unread claim")
     assert not keeps_a_claim_whose_answer_it_cannot_read(cluster, new_gate())
     until(lambda: is_idle(worker))
-    until(lambda: has_no_heartbeat())
     go_without("a real thread")
+    until(has_no_heartbeat)
     assert not keeps_its_run(tasks.never_yields, new_gate())
 
 

@@ -2,6 +2,7 @@
 
 from uuid import uuid4
 
+import pytest
 from celery import current_app
 
 from teei.jobs import operations
@@ -15,6 +16,7 @@ from tests.support.waiting import until
 KINDS = (tasks.waits, tasks.waits_once, tasks.plain, tasks.late)
 
 
+@pytest.mark.versions
 def test_revoke_and_terminate_end_a_run_as_cancelled_and_say_who_did_it(cluster, new_gate):
     worker = cluster.worker(concurrency=len(KINDS))
     gate, never = new_gate(), new_gate()
