@@ -132,11 +132,13 @@ def play(story, tick):
 
 
 def stock_tick(now):
-    with mock.patch.object(type(current_app._get_current_object()), "now", lambda _: now):
-        with mock.patch.object(ModelEntry, "_default_now", lambda _: now):
-            due = [each for each in map(ModelEntry, PeriodicTask.objects.filter(enabled=True)) if each.is_due()[0]]
-            for each in due:
-                next(each).save()
+    with (
+        mock.patch.object(type(current_app._get_current_object()), "now", lambda _: now),
+        mock.patch.object(ModelEntry, "_default_now", lambda _: now),
+    ):
+        due = [each for each in map(ModelEntry, PeriodicTask.objects.filter(enabled=True)) if each.is_due()[0]]
+        for each in due:
+            next(each).save()
     return len(due)
 
 
