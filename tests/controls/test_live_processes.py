@@ -8,6 +8,7 @@ import pytest
 from celery import current_app
 
 from teei.jobs import operations
+from teei.jobs.compat.versions import Range
 from tests.controls import tasks
 from tests.controls.helpers import (
     end_of,
@@ -58,10 +59,10 @@ def keeps_a_claim_whose_answer_it_cannot_read(cluster, gate):
 def test_on_gevent_a_task_that_does_not_yield_is_one_run(cluster, new_gate):
     worker = cluster.worker("-P", "gevent", concurrency=4)
     assert keeps_its_run(tasks.never_yields, new_gate())
-    assert keeps_a_claim_whose_answer_it_cannot_read(cluster, new_gate())
-
-    go_without("keeping an unread claim")
-    assert not keeps_a_claim_whose_answer_it_cannot_read(cluster, new_gate())
+    if Range("psycopg", "3.1.14").holds:  # Before that, a query does not yield either.
+        assert keeps_a_claim_whose_answer_it_cannot_read(cluster, new_gate())
+        go_without("keeping an unread claim")
+        assert not keeps_a_claim_whose_answer_it_cannot_read(cluster, new_gate())
     until(lambda: is_idle(worker))
     go_without("a real thread")
     until(has_no_heartbeat)
