@@ -8,6 +8,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from tests.chaos.brokers import BROKERS
 from tests.chaos.servers import Servers
 
 
@@ -15,6 +16,7 @@ def parse():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--faults", type=int, default=50, help="how many; one starts every 2 to 3 s (default: 50)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="repeats a series of faults")
+    parser.add_argument("--broker", choices=BROKERS, default="redis", help="see scripts/brokers (default: redis)")
     parser.add_argument("--pgbouncer", action="store_true", help="go through PgBouncer in transaction mode")
     parser.add_argument(
         "--without", choices=["fence", "key"], nargs="+", default=[], help="remove a guard, so that the suite must fail"
@@ -35,7 +37,7 @@ def main():
     print(f"Seed {options.seed}")
     with ExitStack() as stack:
         folder = (options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="chaos-")))).absolute()
-        servers = stack.enter_context(Servers(folder, pooled=options.pgbouncer))
+        servers = stack.enter_context(Servers(folder, pooled=options.pgbouncer, broker=options.broker))
         servers.set_up_django()
         from tests.chaos.trial import Trial  # It imports models.
 

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 
+import kombu
 import redis
+from amqp.exceptions import AMQPError
 
 from teei.jobs import db
 from tests.chaos import workload
@@ -24,9 +26,18 @@ DELETE FROM teei_jobs_run WHERE id IN (TABLE unreached) RETURNING 1
 """
 
 
+def _length(url):
+    if url.startswith("redis"):
+        with redis.Redis.from_url(url, socket_timeout=0.2, retry=None) as client:
+            return client.llen("celery")
+    with kombu.Connection(url, connect_timeout=0.2, transport_options={"read_timeout": 0.2}) as connection:
+        connection.ensure_connection(max_retries=0)
+        return connection.default_channel.queue_declare("celery", passive=True).message_count
+
+
 class Backlog:
-    def __init__(self, redis_url):
-        self._redis = redis.Redis.from_url(redis_url, socket_timeout=0.2, retry=None)
+    def __init__(self, broker_url):
+        self._broker_url = broker_url
         self._stored = self._left = self._longest = 0
 
     def fill(self, faults):
@@ -35,8 +46,8 @@ class Backlog:
         driver.multiply(workload.bulk, self._stored)
 
     def look_at_the_queue(self):
-        with suppress(redis.RedisError):  # It may be down, or frozen.
-            self._longest = max(self._longest, self._redis.llen("celery"))
+        with suppress(redis.RedisError, AMQPError, OSError, kombu.exceptions.OperationalError):  # Down, or frozen.
+            self._longest = max(self._longest, _length(self._broker_url))
 
     def withdraw_the_rest(self):
         self._left = len(db.rows(WITHDRAW, job=workload.bulk.name))

@@ -28,7 +28,7 @@ def _hindered(others, began, needs):
     """Whether a server, a beat or every worker was hit meanwhile. Either of the first two can take a lease to mend."""
     hit = {role for other in others if other.ended > began - LEASE for role in other.fault.targets}
     down = {role for other in others if other.ended > began for role in other.fault.targets}
-    return bool(hit & {"PostgreSQL", "Redis"} & needs or down & set(BEATS) & needs or set(WORKERS) <= down & needs)
+    return bool(hit & set(BOTH_SERVERS) & needs or down & set(BEATS) & needs or set(WORKERS) <= down & needs)
 
 
 def _lost_attempts(evidence, strikes):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 WORKERS = ("worker 1", "worker 2", "worker 3")
 BEATS = ("beat 1", "beat 2")
-BOTH_SERVERS = ("PostgreSQL", "Redis")
+BOTH_SERVERS = ("PostgreSQL", "the broker")
 
 A_WORKER = [(worker,) for worker in WORKERS]
 A_BEAT = [(beat,) for beat in BEATS]
@@ -25,8 +25,8 @@ KINDS = {
     "kill_beat": (7, A_BEAT, 0, 3),
     "freeze_beat": (6, A_BEAT, 2, 16),
     "stop_beat": (5, A_BEAT, 0, 2),
-    "empty_redis": (3, [("Redis",)], 0, 4),
-    "freeze_redis": (2, [("Redis",)], 1, 12),
+    "kill_broker": (3, [("the broker",)], 0, 4),
+    "freeze_broker": (2, [("the broker",)], 1, 12),
     "restart_postgres": (1.5, [("PostgreSQL",)], 0, 5),
     "crash_postgres": (1.5, [("PostgreSQL",)], 0, 5),
     "freeze_postgres": (1.5, [("PostgreSQL",)], 1, 13),

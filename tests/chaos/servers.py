@@ -1,4 +1,4 @@
-"""The suite's own PostgreSQL, Redis and, if asked for, PgBouncer."""
+"""The suite's own PostgreSQL, broker and, if asked for, PgBouncer."""
 
 import os
 import pickle
@@ -12,7 +12,8 @@ from teei.stack import programs
 from teei.stack.errors import StackError
 from teei.stack.files import write_private
 from teei.stack.ports import LOOPBACK
-from teei.stack.servers import Postgres, Redis, Server, server_account
+from teei.stack.servers import Postgres, Server, server_account
+from tests.chaos.brokers import BROKERS
 
 
 class PgBouncer(Server):
@@ -61,18 +62,19 @@ class PgBouncer(Server):
 
 
 class Servers(ExitStack):
-    def __init__(self, folder, pooled):
+    def __init__(self, folder, pooled, broker):
         super().__init__()
         self._folder = folder
         # Killing the server loses nothing without fsync. The audit needs to know when each effect committed.
         self.postgres = Postgres(folder, options=["fsync=off", "track_commit_timestamp=on"])
-        self.redis = Redis(folder, persist=False)
+        make_broker, self.settings = BROKERS[broker]
+        self.broker = make_broker(folder)
         self.pooler = PgBouncer(self.postgres) if pooled else None
         self.database_url = (self.pooler or self.postgres).url
 
     def __enter__(self):
         with ExitStack() as started:
-            for server in filter(None, (self.postgres, self.redis, self.pooler)):
+            for server in filter(None, (self.postgres, self.broker, self.pooler)):
                 started.enter_context(server)
             self.push(started.pop_all())
         return self
@@ -80,13 +82,14 @@ class Servers(ExitStack):
     def set_up_django(self):
         """Make this process one of the club's, so that it can enqueue as a web process would."""
         overrides = self._folder / "settings.pickle"
-        overrides.write_bytes(pickle.dumps({"LOGGING": {"version": 1, "loggers": {"jobs": {"level": "ERROR"}}}}))
+        quiet = {"version": 1, "loggers": {"jobs": {"level": "ERROR"}}}
+        overrides.write_bytes(pickle.dumps({**self.settings, "LOGGING": quiet}))
         os.environ.update(
             DJANGO_SETTINGS_MODULE="tests.club.settings",
             CLUB_SETTINGS=str(overrides),
             DATABASE_URL=self.database_url,
-            REDIS_URL=self.redis.url,
-            CELERY_BROKER_URL=self.redis.url,
+            REDIS_URL=self.broker.url,
+            CELERY_BROKER_URL=self.broker.url,
         )
         from tests.club.celery import app
 

@@ -38,7 +38,7 @@ class Strike:
 class Stage:
     def __init__(self, servers, cluster):
         self._cluster = cluster
-        self.cast = {"PostgreSQL": servers.postgres, "Redis": servers.redis}
+        self.cast = {"PostgreSQL": servers.postgres, "the broker": servers.broker}
         self.strikes = []
         #: What went wrong that no row shows.
         self.complaints = []
@@ -77,7 +77,7 @@ class Stage:
         self._launch(role)
         self._await(role)
 
-    kill_worker = kill_beat = empty_redis = crash_postgres = _replace
+    kill_worker = kill_beat = kill_broker = crash_postgres = _replace
 
     def kill_child(self, role, lasts):
         trees.send(self._a_child(role), signal.SIGKILL)
@@ -98,7 +98,7 @@ class Stage:
         with frozen(trees.family(self.cast[role].pid)):
             time.sleep(lasts)
 
-    freeze_worker = freeze_beat = freeze_redis = freeze_postgres = _freeze_all
+    freeze_worker = freeze_beat = freeze_broker = freeze_postgres = _freeze_all
 
     def freeze_child(self, role, lasts):
         with frozen(self._a_child(role)):

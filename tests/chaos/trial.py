@@ -24,10 +24,11 @@ from tests.support.waiting import until
 
 class Trial:
     def __init__(self, servers, folder, without):
-        self._cluster = Cluster(folder, servers.database_url, servers.redis.url)
+        self._cluster = Cluster(folder, servers.database_url, servers.broker.url)
+        self._cluster.settings.update(servers.settings)
         self._stage = Stage(servers, self._cluster)
         self._customers = Customers()
-        self._backlog = Backlog(servers.redis.url)
+        self._backlog = Backlog(servers.broker.url)
         self._without = without
         self._loads = [os.getloadavg()[0]]
 

@@ -1,0 +1,108 @@
+"""Real workers, on a broker that waits 3 s for an acknowledgement."""
+
+import pytest
+
+from teei.jobs.compat.versions import Range
+from teei.jobs.models import Run
+from tests.club.models import Note
+from tests.faults.evidence import attempts, effects, outcomes, ready
+from tests.faults.tasks import gated
+from tests.rabbitmq import tasks
+from tests.support.engine import entry
+from tests.support.waiting import until
+
+TIMED_OUT = "delivery acknowledgement on channel"
+NO_QUORUM = pytest.mark.skipif(Range("celery", "5.5").too_old, reason="Celery has quorum queues since 5.5.")
+QUORUM = pytest.param("quorum", marks=NO_QUORUM)
+
+
+@pytest.fixture
+def use(cluster, queue, define):
+    def kind_of_queue(kind):
+        cluster.settings.update(CELERY_TASK_QUEUES=[define(queue_type=kind)], CELERY_TASK_DEFAULT_QUEUE=queue)
+
+    return kind_of_queue
+
+
+def timeouts(worker):
+    return worker.output.count("Connection to broker lost")
+
+
+@pytest.mark.parametrize(
+    ("kind", "pool"),
+    [("classic", "prefork"), pytest.param("quorum", "prefork", marks=NO_QUORUM), ("classic", "threads")],
+)
+def test_runs_and_prefetched_messages_outlast_the_consumer_timeout(cluster, queue, use, gate, kind, pool):
+    use(kind)
+    _, worker = ready(cluster.beat(wait=False), cluster.worker("-P", pool, wait=False))
+    handles = [gated.apply_async([gate.path], queue=queue) for _ in range(5)]
+    worker.wait_for(lambda: timeouts(worker) >= 3)
+    gate.open()
+
+    assert outcomes(handles) == ["succeeded"] * 5
+    for handle in handles:
+        assert (attempts(handle), effects(handle)) == ([(1, "succeeded")], [1])
+    assert outcomes([gated.apply_async([gate.path], queue=queue)]) == ["succeeded"]
+    assert "consumer_timeout" in worker.output
+
+
+def test_a_solo_worker_finds_its_channel_closed_after_a_long_run(cluster, rabbitmq, queue, use, gate):
+    use("classic")
+    worker, logged = cluster.worker("-P", "solo"), len(rabbitmq.log.read_text())
+    handles = [gated.apply_async([gate.path], queue=queue) for _ in range(3)]
+    until(lambda: TIMED_OUT in rabbitmq.log.read_text()[logged:])
+    gate.open()
+
+    assert outcomes(handles) == ["succeeded"] * 3
+    worker.wait_for(lambda: timeouts(worker))
+    assert outcomes([gated.apply_async([gate.path], queue=queue)]) == ["succeeded"]
+    assert [attempts(handle) for handle in handles] == [[(1, "succeeded")]] * 3
+
+
+def test_the_consumer_timeout_would_end_a_worker(cluster, queue, use, gate):
+    use("classic")
+    worker = cluster.worker(WITHOUT_ON_RABBITMQ=["outliving the timeout"])
+    gated.apply_async([gate.path], queue=queue)
+    until(lambda: "Unrecoverable error: PreconditionFailed" in worker.output)
+    gate.open()
+    until(lambda: not worker.pid)
+
+
+def test_a_scheduled_plain_task_that_is_redelivered_as_it_runs_is_not_run_again(cluster, use, gate):
+    use("classic")
+    cluster.settings["CELERY_BEAT_SCHEDULE"] = {"plain": entry(3600, tasks.plain_gated, args=[gate.path])}
+    ready(cluster.beat(wait=False), cluster.worker(wait=False))
+    cluster.make_due("plain")
+    run = until(Run.objects.filter(job=tasks.plain_gated.name, duplicates__gt=0).first)
+    gate.open()
+
+    until(Run.objects.filter(pk=run.pk, outcome="succeeded").exists)
+    assert (attempts(run), Note.texts()) == ([(1, "succeeded")], ["plain"])
+
+
+@pytest.mark.parametrize("kind", ["classic", QUORUM])
+def test_a_plain_tasks_retry_may_wait_longer_than_the_consumer_timeout(cluster, use, kind):
+    use(kind)
+    cluster.settings["CELERY_BEAT_SCHEDULE"] = {"plain": entry(3600, tasks.retries_once)}
+    ready(cluster.beat(wait=False), cluster.worker(wait=False))
+    cluster.make_due("plain")
+
+    until(Run.objects.filter(job=tasks.retries_once.name, outcome="succeeded").exists)
+    assert Note.texts() == ["try 0", "try 1"]
+
+
+def test_what_a_killed_worker_had_prefetched_comes_back_with_no_owner_and_no_copy(cluster, queue, use, gate):
+    use("classic")
+    doomed = cluster.worker(concurrency=1)
+    running, *prefetched = (gated.apply_async([gate.path], queue=queue) for _ in range(4))
+    gate.reached()
+    doomed.kill()
+    gate.open()
+    cluster.worker()
+
+    assert outcomes(prefetched) == ["succeeded"] * 3
+    until(Run.objects.filter(pk=running.id, duplicates=1).exists)  # Its lease decides, not its message.
+    cluster.beat()
+    assert outcomes([running]) == ["succeeded"]
+    assert (attempts(running), effects(running)) == ([(1, "lost"), (2, "succeeded")], [2])
+    assert Run.objects.filter(duplicates__gt=0).count() == 1
