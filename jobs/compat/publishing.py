@@ -7,9 +7,23 @@ from typing import Any
 from celery import Celery
 from kombu import Connection, Producer, exceptions
 
+from teei.jobs.compat import rabbitmq
 from teei.jobs.compat.versions import Need, Optimisation, Range
 
 BATCHES = Optimisation("sending many messages in one round trip", Range("kombu", "5.7", "6"))
+
+
+def make_producer(app: Celery, connection: Connection) -> Producer:
+    if rabbitmq.serves(connection):
+        return rabbitmq.Producer(connection)
+    return app.amqp.Producer(connection, auto_declare=False)
+
+
+def connect(producer: Producer) -> None:
+    if isinstance(producer, rabbitmq.Producer):
+        producer.connect()
+    else:
+        producer.connection.ensure_connection(max_retries=0)
 
 
 def batch(producer: Producer) -> AbstractContextManager[object]:
@@ -32,20 +46,20 @@ def is_refusal(error: Exception) -> bool:
 
 
 def depth(producer: Producer, queue: str) -> int:
-    """AMQP closes a channel that asks for a missing queue. On Redis a channel of its own would cost new connections."""
-    on_redis = producer.connection.transport.driver_type == "redis"
-    with nullcontext(producer.channel) if on_redis else producer.connection.channel() as channel:
-        try:
-            return channel.queue_declare(queue, passive=True).message_count
-        except Exception as error:
-            if isinstance(error, exceptions.ChannelError) or is_refusal(error):  # On Redis an empty queue is missing.
-                return 0
-            raise
+    if isinstance(producer, rabbitmq.Producer):
+        return producer.depth(queue)
+    try:
+        return producer.channel.queue_declare(queue, passive=True).message_count
+    except Exception as error:
+        if isinstance(error, exceptions.ChannelError) or is_refusal(error):  # On Redis an empty queue is missing.
+            return 0
+        raise
 
 
 def keeps(producer: Producer, mark: str) -> bool:
+    if isinstance(producer, rabbitmq.Producer):
+        producer.ping()
     if producer.connection.transport.driver_type != "redis":
-        producer.connection.heartbeat_check()
         return True
     return producer.channel.client.hset(mark, "present", 1) == 0  # A command to which Kombu adds its key prefix.
 

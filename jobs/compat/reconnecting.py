@@ -1,15 +1,24 @@
-"""Keeps a worker alive when Redis goes away while it has a message in hand.
+"""Keeps a worker alive when Redis goes away, or RabbitMQ loses patience, while it has a message in hand.
 
 Kombu starts to close a Redis channel by finishing its pending read. If that read fails, the channel stays open,
 yet Celery detaches its transport. Whatever touches the channel next (a second close, an acknowledgement) raises an
 AttributeError, which Celery takes for unrecoverable. The failed read is no longer pending, so closing again works.
+
+RabbitMQ closes the channel of a message that has waited `consumer_timeout` for its acknowledgement, and Celery takes
+that for unrecoverable too. Told that the connection is lost, it connects again and lets its running tasks go on.
 """
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from amqp.exceptions import PreconditionFailed, RecoverableConnectionError, ResourceLocked
+
+from teei.jobs.compat import rabbitmq
 from teei.jobs.compat.versions import Need, Range
+
+logger = logging.getLogger("jobs")
 
 #: Where a worker is seen to end. The mend is harmless elsewhere, and so is always made.
 AFFECTED = Range("celery", "5.7")
@@ -25,6 +34,13 @@ NEEDS = (Need("keep a worker alive when Redis goes away", Range("celery", "5.4",
 
 
 def protect(consumer: Any) -> None:
+    if rabbitmq.serves(consumer.connection):
+        _outlive_rabbitmq(consumer)
+    else:
+        _outlive_redis(consumer)
+
+
+def _outlive_redis(consumer: Any) -> None:
     clean_up = consumer.on_connection_error_after_connected
 
     def clean_up_fully(error: Exception) -> None:
@@ -42,3 +58,31 @@ def _insist(close: Callable[[], None], broken: tuple[type[Exception], ...]) -> N
         close()
     except broken:
         close()
+
+
+def _outlive_rabbitmq(consumer: Any) -> None:
+    """Celery's `broker_channel_error_retry` would also hide a queue that cannot be declared, in an endless loop."""
+
+    def watched(connection: Any) -> Any:
+        raw = connection.connection
+        raw.on_inbound_frame = partial(_read, raw.on_inbound_frame)
+        return connection
+
+    connect = consumer.connect
+    consumer.connect = lambda: watched(connect())
+    watched(consumer.connection)
+
+
+def _read(handle: Callable[[Any], Any], frame: Any) -> Any:
+    try:
+        return handle(frame)
+    except ResourceLocked as error:  # Its control queue still belongs to the connection that it has just lost.
+        raise RecoverableConnectionError(str(error)) from error
+    except PreconditionFailed as error:
+        if "timed out" not in str(error):
+            raise
+        logger.warning(
+            "RabbitMQ took back this worker's messages, since one outlasted its consumer_timeout. Runs go on, but any "
+            "other task with acks_late that is running here will run twice. Raise consumer_timeout."
+        )
+        raise RecoverableConnectionError(str(error)) from error

@@ -10,7 +10,7 @@ from typing import Any
 from celery import current_app
 from kombu import Producer
 
-from teei.jobs.compat import publishing
+from teei.jobs.compat import publishing, rabbitmq
 from teei.jobs.db.outage import Outage
 
 TIMEOUT = 1.0
@@ -43,11 +43,12 @@ class Broker:
                 raise BrokerDown
             producer = self._producer = self._producer or self._make_producer()
             try:
-                producer.connection.ensure_connection(max_retries=0)
+                publishing.connect(producer)
                 yield producer
             except publishing.broker_errors(producer) as error:
                 self.outage.failed(error)
-                self.close()
+                if not isinstance(error, rabbitmq.Blocked):
+                    self.close()
                 self._resting_until = time.monotonic() + REST
                 raise BrokerDown from error
             self.outage.ended()
@@ -83,7 +84,7 @@ class Broker:
                 "max_retries": 0,
             },
         )
-        return current_app.amqp.Producer(connection, auto_declare=False)
+        return publishing.make_producer(current_app, connection)
 
 
 broker = Broker()

@@ -16,7 +16,7 @@ REMOVALS.update(
         "returns": replaced("compat.rabbitmq.Producer._note_return", lambda *_: None),
         "noticing a block": replaced("compat.rabbitmq.Producer._note_block", lambda *_: None),
         "noticing a close": replaced("compat.rabbitmq.Producer._catch_up", lambda _: None),
-        "outliving the timeout": replaced("compat.reconnecting._outlive_consumer_timeout", lambda _: None),
+        "outliving RabbitMQ": replaced("compat.reconnecting._outlive_rabbitmq", lambda _: None),
     }
 )
 

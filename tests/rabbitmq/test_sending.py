@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import contextmanager
+from uuid import uuid4
 
 import psutil
 import pytest
@@ -110,6 +111,12 @@ def test_a_queue_that_exists_with_other_arguments_stops_only_its_own_runs(rabbit
     assert (driver.state(other.id), broker.depth(f"{queue}-other"), broker.outage.error) == ("sent", 2, "")
 
 
+def test_a_header_that_amqp_cannot_carry_stops_only_its_own_run(rabbitmq, queue):
+    refused, _ = enqueue(queue, headers={"id of": uuid4()}), enqueue(queue)
+    assert "not handled by amqp" in send_error(refused)
+    assert (broker.depth(queue), broker.outage.error) == (1, "")
+
+
 @pytest.mark.parametrize("guarded", [True, False])
 def test_a_queue_that_was_deleted_is_made_again(rabbitmq, channel, queue, remove_guard, guarded):
     if not guarded:
@@ -177,6 +184,7 @@ def test_what_was_confirmed_survives_a_crash(rabbitmq, queue, define):
     during = enqueue(queue)
     assert driver.state(during.id) == "ready"
     rabbitmq.start()
+    until(lambda: broker.depth(queue) == 5)  # Once the queue has a leader again.
     assert driver.send_ready() == 1
     assert broker.depth(queue) == 6
 

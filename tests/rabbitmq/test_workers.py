@@ -1,5 +1,6 @@
 """Real workers, on a broker that waits 3 s for an acknowledgement."""
 
+import kombu
 import pytest
 
 from teei.jobs.compat.versions import Range
@@ -61,11 +62,31 @@ def test_a_solo_worker_finds_its_channel_closed_after_a_long_run(cluster, rabbit
 
 def test_the_consumer_timeout_would_end_a_worker(cluster, queue, use, gate):
     use("classic")
-    worker = cluster.worker(WITHOUT_ON_RABBITMQ=["outliving the timeout"])
+    worker = cluster.worker(WITHOUT_ON_RABBITMQ=["outliving RabbitMQ"])
     gated.apply_async([gate.path], queue=queue)
     until(lambda: "Unrecoverable error: PreconditionFailed" in worker.output)
     gate.open()
     until(lambda: not worker.pid)
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_worker_that_reconnects_waits_for_its_old_control_queue_to_go(cluster, rabbitmq, queue, use, gate, guarded):
+    """The broker may not have noticed yet that the old connection is gone. Here the test plays that connection."""
+    use("classic")
+    worker = cluster.worker(WITHOUT_ON_RABBITMQ=[] if guarded else ["outliving RabbitMQ"])
+    control_queue = f"{worker.hostname}.celery.pidbox"
+    worker.freeze()
+    rabbitmq.control("close_all_connections", "a test")
+    until(lambda: control_queue not in rabbitmq.control("list_queues", "name"))
+    with kombu.Connection(rabbitmq.url) as old:
+        old.default_channel.queue_declare(control_queue, exclusive=True)
+        worker.thaw()
+        until(lambda: "RESOURCE_LOCKED" in worker.output)
+    if guarded:
+        gate.open()
+        assert outcomes([gated.apply_async([gate.path], queue=queue)]) == ["succeeded"]
+    else:
+        until(lambda: not worker.pid)
 
 
 def test_a_scheduled_plain_task_that_is_redelivered_as_it_runs_is_not_run_again(cluster, use, gate):
