@@ -58,7 +58,7 @@ def depth(producer: Producer, queue: str) -> int:
 
 def keeps(producer: Producer, mark: str) -> bool:
     if isinstance(producer, rabbitmq.Producer):
-        producer.ping()
+        return producer.keeps(mark)
     if producer.connection.transport.driver_type != "redis":
         return True
     return producer.channel.client.hset(mark, "present", 1) == 0  # A command to which Kombu adds its key prefix.

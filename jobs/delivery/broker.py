@@ -47,7 +47,7 @@ class Broker:
                 yield producer
             except publishing.broker_errors(producer) as error:
                 self.outage.failed(error)
-                if not isinstance(error, rabbitmq.Blocked):
+                if not isinstance(error, rabbitmq.Stalled):
                     self.close()
                 self._resting_until = time.monotonic() + REST
                 raise BrokerDown from error
@@ -64,7 +64,7 @@ class Broker:
             pass
 
     def keeps(self, mark: str) -> bool:
-        """Whether the broker still has this mark. If not, it is left there. Only Redis is known to forget."""
+        """Whether the broker still has this mark. If not, it is left there."""
         with self.producer() as producer:
             return publishing.keeps(producer, mark)
 

@@ -13,6 +13,7 @@ from tests.support.unguarded import REMOVALS, replaced, without
 REMOVALS.update(
     {
         "confirms": replaced("compat.rabbitmq.OPTIONS", {}),
+        "shunning": replaced("compat.rabbitmq.SHUN_FOR", 0),
         "returns": replaced("compat.rabbitmq.Producer._note_return", lambda *_: None),
         "noticing a block": replaced("compat.rabbitmq.Producer._note_block", lambda *_: None),
         "noticing a close": replaced("compat.rabbitmq.Producer._catch_up", lambda _: None),

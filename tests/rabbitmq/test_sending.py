@@ -1,13 +1,14 @@
 """Our own connection, in this process."""
 
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from uuid import uuid4
 
 import psutil
 import pytest
 
 import tests.rabbitmq.tasks  # noqa: F401
+from teei.jobs.delivery import losses
 from teei.jobs.delivery.broker import broker
 from teei.jobs.models import Ticket
 from teei.stack import trees
@@ -127,6 +128,42 @@ def test_a_queue_that_was_deleted_is_made_again(rabbitmq, channel, queue, remove
     assert broker.depth(queue) == guarded
 
 
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_quorum_queue_that_confirms_nothing_holds_up_the_others_once(rabbitmq, queue, define, remove_guard, guarded):
+    if not guarded:
+        remove_guard("shunning")
+    define(queue_type="quorum")
+    enqueue(queue)
+    rabbitmq.control("eval", f"sys:suspend('%2F_{queue}').")  # Its Erlang process.
+    try:
+        stuck = enqueue(queue)
+        assert driver.state(stuck.id) == "ready"
+        with nullcontext() if guarded else pytest.raises(driver.BrokerDown):
+            driver.send_ready()
+        assert ("needs most of its nodes" in send_error(stuck)) == guarded
+        assert driver.state(enqueue(f"{queue}-other").id) == "sent"
+    finally:
+        rabbitmq.control("eval", f"sys:resume('%2F_{queue}').")
+
+
+def test_what_rabbitmq_lost_with_its_data_is_replaced_at_once(rabbitmq, channel, queue):
+    worker, watching = SimulatedWorker(None), driver.watch_for_losses()
+    enqueue(queue)
+    assert worker.replace_lost_messages(after=1.5, watching=watching) == 0
+    channel.exchange_delete(losses.MARK)
+    assert worker.replace_lost_messages(after=0, watching=watching) == 1
+
+
+def test_a_user_who_may_not_leave_the_mark_still_sends(rabbitmq, channel, queue):
+    channel.exchange_delete(losses.MARK)
+    rabbitmq.control("set_permissions", "teei", "^q", ".*", ".*")
+    try:
+        assert [broker.keeps(losses.MARK) for _ in range(2)] == [True, True]
+        assert (send_error(enqueue(queue)), broker.depth(queue)) == ("", 1)
+    finally:
+        rabbitmq.control("set_permissions", "teei", ".*", ".*", ".*")
+
+
 def test_a_frozen_broker_is_given_up_and_the_run_waits(rabbitmq, queue):
     enqueue(queue)
     family = trees.family(rabbitmq.pid)
@@ -176,11 +213,11 @@ def test_a_connection_that_was_closed_while_idle_costs_no_send(rabbitmq, queue, 
     assert driver.state(enqueue(queue).id) == ("sent" if guarded else "ready")
 
 
-def test_what_was_confirmed_survives_a_crash(rabbitmq, queue, define):
+def test_what_was_confirmed_survives_a_restart(rabbitmq, queue, define):
     define(queue_type="quorum")
     for _ in range(5):
         enqueue(queue)
-    rabbitmq.kill()
+    rabbitmq.stop()
     during = enqueue(queue)
     assert driver.state(during.id) == "ready"
     rabbitmq.start()

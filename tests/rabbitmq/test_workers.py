@@ -74,6 +74,8 @@ def test_a_worker_that_reconnects_waits_for_its_old_control_queue_to_go(cluster,
     """The broker may not have noticed yet that the old connection is gone. Here the test plays that connection."""
     use("classic")
     worker = cluster.worker(WITHOUT_ON_RABBITMQ=[] if guarded else ["outliving RabbitMQ"])
+    gate.open()
+    assert outcomes([gated.apply_async([gate.path], queue=queue)]) == ["succeeded"]
     control_queue = f"{worker.hostname}.celery.pidbox"
     worker.freeze()
     rabbitmq.control("close_all_connections", "a test")
@@ -83,7 +85,6 @@ def test_a_worker_that_reconnects_waits_for_its_old_control_queue_to_go(cluster,
         worker.thaw()
         until(lambda: "RESOURCE_LOCKED" in worker.output)
     if guarded:
-        gate.open()
         assert outcomes([gated.apply_async([gate.path], queue=queue)]) == ["succeeded"]
     else:
         until(lambda: not worker.pid)
