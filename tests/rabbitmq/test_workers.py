@@ -93,12 +93,12 @@ def test_a_worker_that_reconnects_waits_for_its_old_control_queue_to_go(cluster,
 def test_a_scheduled_plain_task_that_is_redelivered_as_it_runs_is_not_run_again(cluster, use, gate):
     use("classic")
     cluster.settings["CELERY_BEAT_SCHEDULE"] = {"plain": entry(3600, tasks.plain_gated, args=[gate.path])}
-    ready(cluster.beat(wait=False), cluster.worker(wait=False))
+    _, worker = ready(cluster.beat(wait=False), cluster.worker(wait=False))
     cluster.make_due("plain")
-    run = until(Run.objects.filter(job=tasks.plain_gated.name, duplicates__gt=0).first)
+    worker.wait_for(lambda: timeouts(worker) and worker.output.count("] received") >= 2)
     gate.open()
 
-    until(Run.objects.filter(pk=run.pk, outcome="succeeded").exists)
+    run = until(Run.objects.filter(job=tasks.plain_gated.name, outcome="succeeded", duplicates__gt=0).first)
     assert (attempts(run), Note.texts()) == ([(1, "succeeded")], ["plain"])
 
 
