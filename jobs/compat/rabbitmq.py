@@ -33,7 +33,7 @@ def serves(connection: kombu.Connection) -> bool:
 
 
 class Producer(kombu.Producer):
-    def __init__(self, connection: kombu.Connection) -> None:
+    def __init__(self, connection: Any) -> None:
         connection.transport_options.update(OPTIONS)
         super().__init__(connection, auto_declare=False)
         self._is_blocked = self._was_returned = False
@@ -58,7 +58,7 @@ class Producer(kombu.Producer):
             self.channel.events["basic_return"].add(self._note_return)
             self._failure = None
 
-    def publish(self, body: Any, **options: Any) -> None:
+    def publish(self, body: Any, **options: Any) -> None:  # type: ignore[override]
         # A named exchange may have no listener, and rightly so. A queue that we have declared must be there.
         options["mandatory"] = not options.get("exchange")
         if not self._is_delivered(body, options):

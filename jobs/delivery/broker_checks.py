@@ -19,4 +19,4 @@ def check_broker(**_: Any) -> list[CheckMessage]:
         f"teei has not been tested with the broker transport {transport!r}. A send may hang or be lost unnoticed, and "
         "a waiting run may get needless copies."
     )
-    return [Warning(message, hint="Use Redis, Valkey, or RabbitMQ through a pyamqp:// URL.", id="teei.W030")]
+    return [Warning(message, hint="Use Redis, Valkey, or RabbitMQ through a pyamqp:// URL.", id="teei.W060")]

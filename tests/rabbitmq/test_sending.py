@@ -6,9 +6,10 @@ from uuid import uuid4
 
 import psutil
 import pytest
+from celery import current_app
 
 import tests.rabbitmq.tasks  # noqa: F401
-from teei.jobs.delivery import losses
+from teei.jobs.delivery import losses, messages
 from teei.jobs.delivery.broker import broker
 from teei.jobs.models import Ticket
 from teei.stack import trees
@@ -110,6 +111,13 @@ def test_a_queue_that_exists_with_other_arguments_stops_only_its_own_runs(rabbit
     refused, other = enqueue(queue), enqueue(f"{queue}-other")
     assert "inequivalent arg" in send_error(refused)
     assert (driver.state(other.id), broker.depth(f"{queue}-other"), broker.outage.error) == ("sent", 2, "")
+
+
+def test_an_event_that_nobody_listens_to_is_no_failure(rabbitmq, queue, monkeypatch):
+    usual = messages.defaults(current_app.amqp)
+    monkeypatch.setattr(messages, "defaults", lambda _: usual._replace(announces=True))
+    assert [send_error(enqueue(queue)) for _ in range(2)] == ["", ""]
+    assert (broker.depth(queue), broker.outage.error) == (2, "")
 
 
 def test_a_header_that_amqp_cannot_carry_stops_only_its_own_run(rabbitmq, queue):
