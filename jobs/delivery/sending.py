@@ -23,6 +23,8 @@ from teei.jobs.policies.policy import Policy
 logger = logging.getLogger("jobs")
 
 BATCH = 500
+#: After this many messages in a row, plain tasks are published this many at a time.
+BURST = 50
 
 
 def send_ready(most: int = BATCH, hooks: Hooks | None = None, **choice: Any) -> int:
@@ -40,70 +42,75 @@ def send_ready(most: int = BATCH, hooks: Hooks | None = None, **choice: Any) -> 
     return len(chosen)
 
 
-def send_now(policy: Policy, *, enqueued_only: bool = False) -> None:
-    """Send the next run of a job, or fill its lane. A dispatcher would do so within a second, so this never raises."""
+def send_now(policy: Policy, *, enqueued_on: str | None = None) -> None:
+    """Send the next run of a job, or fill its lane. A dispatcher would do so within a second, so this never raises.
+
+    Whoever enqueued a run names its queue, and sends only enqueued runs, which need no hooks.
+    """
     if not conf.armed():
         return
+    enqueued_only = enqueued_on is not None
     try:
         if policy.lane:
             send_ready(lane=policy.lane, enqueued_only=enqueued_only)
         else:
-            send_ready(1, lane="", job=policy.name, enqueued_only=enqueued_only)
+            send_ready(1, lane="", job=policy.name, queue=enqueued_on, enqueued_only=enqueued_only)
     except (BrokerDown, *db.OUTAGE):
         pass
     except Exception:
         logger.exception("A run of %s could not be sent at once, and waits for a dispatcher.", policy.name)
 
 
-def send_on_commit(policy: Policy, *, enqueued_only: bool = False) -> None:
-    transaction.on_commit(lambda: send_now(policy, enqueued_only=enqueued_only), conf.database())
+def send_on_commit(policy: Policy, *, enqueued_on: str | None = None) -> None:
+    transaction.on_commit(lambda: send_now(policy, enqueued_on=enqueued_on), conf.database())
 
 
 def _publish(messages: list[Message]) -> None:
     if mended := [message.run_id for message in messages if message.send_error]:
         Ticket.objects.filter(pk__in=mended).update(send_error="")
-    done = 0
+    done, declared = 0, set[str]()
     try:
         for batch in _batches(messages):
-            made = list(_publications(batch))  # Outside the block, which takes a KeyError for the broker's.
             with broker.producer() as producer:
-                done += batch[0].is_plain  # It may arrive. That is harmless for a job, but its worker may not be ours.
-                with publishing.batch(producer) if len(made) > 1 else nullcontext():
-                    for message, publication, event in made:
-                        _publish_one(producer, message, publication, event)
-            done += len(batch) - batch[0].is_plain
+                # These may arrive. A second copy is harmless for a job, but a plain task's worker may not be ours.
+                done += len(batch) * batch[0].is_plain
+                with publishing.batch(producer) if len(batch) > 1 else nullcontext():
+                    for message in batch:
+                        _publish_one(producer, message, declared)
+            done += len(batch) * (not batch[0].is_plain)
     except BrokerDown:
         _take_back(messages[done:])
         raise
 
 
 def _batches(messages: list[Message]) -> Iterator[list[Message]]:
-    """Nobody knows how much of a failed batch arrived. So plain tasks go alone, and at most one is ever in doubt."""
-    for _, together in groupby(messages, lambda message: message.run_id if message.is_plain else None):
-        yield list(together)
+    """Nobody knows how much of a failed batch arrived. So plain tasks go alone, and only one is in doubt.
+
+    Deep in a burst, those that this app has go together: a worker of ours will show which of them were lost.
+    """
+    tasks = this_app().tasks
+
+    def company(numbered: tuple[int, Message]) -> object:
+        place, message = numbered
+        if not message.is_plain:
+            return None
+        return place // BURST if place >= BURST and message.policy.watch and message.job in tasks else message.run_id
+
+    for _, together in groupby(enumerate(messages), company):
+        yield [message for _, message in together]
 
 
-def _publications(batch: list[Message]) -> Iterator[tuple[Message, dict[str, Any], dict[str, Any] | None]]:
-    app, declared = this_app(), set[str]()
-    for message in batch:
-        try:
-            publication, event = message.publication(app)
-        except Exception as error:
-            first_sends.report(message, error)
-            continue
-        publication["declare"] = [queue for queue in publication["declare"] if queue.name not in declared]
-        declared.update(queue.name for queue in publication["declare"])
-        yield message, publication, event
-
-
-def _publish_one(producer: Producer, message: Message, publication: dict[str, Any], event: Any) -> None:
+def _publish_one(producer: Producer, message: Message, declared: set[str]) -> None:
     try:
+        publication, event = message.publication(this_app())
+        publication["declare"] = [queue for queue in publication["declare"] if queue.name not in declared]
         producer.publish(**publication, retry=False)
-    except publishing.broker_errors(producer):
-        raise
     except Exception as error:
+        if isinstance(error, publishing.broker_errors(producer)) and not publishing.is_refusal(error):
+            raise
         first_sends.report(message, error)
         return
+    declared.update(queue.name for queue in publication["declare"])
     if event:
         this_app().events.Dispatcher(enabled=False).publish("task-sent", event, producer, retry=False)
     if not message.policy.watch:

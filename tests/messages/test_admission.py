@@ -102,6 +102,14 @@ def test_messages_that_workers_have_read_past_stop_taking_room(worker):
     assert worker.send() == 8
 
 
+def test_a_parked_run_that_release_1_started_and_must_retry_does_not_stop_its_line(worker):
+    """Release 1 sends and claims a run without waking it, and its retry is due after the runs that wait for it."""
+    fire(every_slot, minutes=3)
+    first = Ticket.objects.filter(pk=Ticket.objects.earliest("due_at").pk)
+    first.update(parked=True, fence=2, attempt=2, started_at=driver.now(), due_at=driver.now())
+    assert worker.run_due() == ["succeeded"] * 3
+
+
 def ready(worker):
     driver.store(note, 1)
 
@@ -157,3 +165,11 @@ def test_admission_costs_what_it_sends_and_not_what_waits(worker, remove_guard, 
     task = current_app.tasks[Ticket.objects.latest("due_at").job]
     few, many = (rows_read_to_send(worker, task, count) for count in (100, 5_000 if guard else 50_000))
     assert (many < 2 * few) == (not guard), (few, many)
+
+
+def test_an_enqueue_looks_at_no_other_queue_of_its_job(worker):
+    """A job may have a queue for each of a thousand tenants."""
+    driver.store(note, 1)
+    Ticket.objects.update(queue="other")
+    note.enqueue()
+    assert dict(Ticket.objects.values_list("queue", "sends")) == {"other": 0, "celery": 1}
