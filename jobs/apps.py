@@ -11,5 +11,6 @@ class JobsConfig(AppConfig):
 
     def ready(self) -> None:
         # Each registers something as it is imported: checks, Celery signal receivers, built-in jobs.
-        for module in ("checks", "version_checks", "worker.celery.hooks", "outbox", "retention"):
+        checks = ("checks", "version_checks", "stock_checks")
+        for module in (*checks, "worker.celery.hooks", "worker.celery.screen", "outbox", "retention"):
             import_module(f"teei.jobs.{module}")

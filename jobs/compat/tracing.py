@@ -44,13 +44,22 @@ def _once(receive: Any, task: Task, tracer: Any, task_id: str, args: Any, kwargs
         _received.discard(id(request))
 
 
+class NothingToDo(Ignore):
+    """Ours, as against an `Ignore` that a task raised."""
+
+
 def ignored() -> Any:
     """What a tracer returns for a message that is to be acknowledged, and no more."""
     try:
-        raise Ignore
+        raise NothingToDo
     except Ignore as ignore:
         told = ExceptionInfo(internal=True)
         return trace.trace_ok_t(told, trace.TraceInfo(states.IGNORED, ignore.with_traceback(None)), None, None)
+
+
+def did_nothing(info: Any) -> bool:
+    """Whether what a pool reports to the main process came from `ignored`."""
+    return info.type is NothingToDo
 
 
 def state_of(traced: Any) -> tuple[str, Any]:

@@ -3,12 +3,14 @@
 They get a real `apply_async`, whose producer only records. What they added to a bare message is the run's context.
 """
 
+import logging
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from functools import cache
+from typing import Any, NoReturn
 
-from celery import Celery, signals, states
+from celery import Celery, Task, signals, states
 from celery.app.routes import MapRoute
 from celery.result import AsyncResult, EagerResult
 from kombu.transport.virtual.exchange import TopicExchange
@@ -20,6 +22,8 @@ from teei.jobs.delivery.messages import Message, defaults
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.policies.routing import chosen_queue
+
+logger = logging.getLogger("jobs")
 
 #: Each sender, or each send, has its own.
 HEADERS_OF_A_SEND = ("origin", "expires", "retries")
@@ -68,22 +72,37 @@ def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *
         "producer": recorder,
         "add_to_parent": False,
     }
+    if task and message.is_plain and app.conf.task_always_eager:
+        _run_eagerly(task, args, kwargs, {**asked, "producer": None})
     bare = message.bare(app, args, kwargs)  # First, since a hook may change the arguments in place.
     with recorder.borrowed:
-        if not (task and base) or (not message.is_plain and app.conf.task_always_eager):
+        if not (task and base) or app.conf.task_always_eager:
             result = app.send_task(message.job, args, kwargs, **asked)
         else:
             result = (task.apply_base if registry.is_job(task) else task.apply_async)(args, kwargs, **asked)
     if recorder.message:
         return _added(app, message, bare, recorder.message)
-    if isinstance(result, EagerResult) and result.state == states.REJECTED:
-        raise Declined
-    if isinstance(result, AsyncResult) and result.id != task_id:
+    if _was_declined(result, task_id):
         raise Declined
     # A first send has no commit and no request to wait for, so no message and no result mean no.
     if message.needs_hooks and not (isinstance(result, AsyncResult) or app.conf.task_always_eager):
         raise Declined
     raise SentAlready
+
+
+def _run_eagerly(task: Task, args: Any, kwargs: Any, options: dict[str, Any]) -> NoReturn:
+    """An error may be the task's own, under `task_eager_propagates`. To try again would run it again."""
+    try:
+        result = task.apply_async(args, kwargs, **options)
+    except Exception:
+        logger.exception("%s raised in eager mode.", task.name)
+        raise SentAlready from None
+    raise Declined if _was_declined(result, options["task_id"]) else SentAlready
+
+
+def _was_declined(result: Any, task_id: str) -> bool:
+    is_rejected = isinstance(result, EagerResult) and result.state == states.REJECTED
+    return is_rejected or (isinstance(result, AsyncResult) and result.id != task_id)
 
 
 def _added(app: Celery, message: Message, bare: Any, made: dict[str, Any]) -> Context:
@@ -97,6 +116,8 @@ def _added(app: Celery, message: Message, bare: Any, made: dict[str, Any]) -> Co
 
     exchange = added["exchange"] = getattr(made["exchange"], "name", made["exchange"])
     queue = _destination(app, exchange, made["routing_key"]) if exchange else made["routing_key"]
+    if exchange and message.policy.watch and is_fanout(app, made["exchange"]):
+        _warn_of_fanout(message.job)
     if not exchange:
         del added["exchange"], added["routing_key"]
     if (declare := [each.name for each in declared if each.name in app.amqp.queues]) != [queue]:
@@ -110,6 +131,24 @@ def _added(app: Celery, message: Message, bare: Any, made: dict[str, Any]) -> Co
         options["headers"] = custom
     expires = made_headers.get("expires") if message.is_plain else None
     return Context(queue, dumps({"queue": queue, **added}), options, expires and datetime.fromisoformat(expires))
+
+
+def is_fanout(app: Celery, exchange: Any) -> bool:
+    """`exchange` is one, or the name of one."""
+    if isinstance(exchange, str):
+        bound = (binding.exchange for queue in list(app.amqp.queues.values()) for binding in queue.bindings or [queue])
+        return any(each is not None and each.name == exchange and each.type == "fanout" for each in bound)
+    return getattr(exchange, "type", None) == "fanout"
+
+
+@cache
+def _warn_of_fanout(job: str) -> None:
+    """A check says so too, but it cannot know of a row that is made later."""
+    logger.warning(
+        "%s goes to a fanout exchange, but only one worker will run it. For all to, it must be a plain task with "
+        "{'watch': False} in JOBS_TASKS.",
+        job,
+    )
 
 
 def _destination(app: Celery, exchange: str, routing_key: str) -> str:

@@ -23,6 +23,8 @@ UNWATCHED_HEADER = "teei_unwatched"
 
 #: They belong to one message, and must not be passed on to another.
 HEADERS = (RUN_HEADER, SENT_HEADER, UNWATCHED_HEADER, BEAT_HEADER)
+#: Fields of the event "task-sent" that hooks can change, and the header that has each.
+IN_THE_EVENT = {"args": "argsrepr", "kwargs": "kwargsrepr", "eta": "eta", "root_id": "root_id", "parent_id": "parent_id"}
 
 
 def is_replaceable(headers: Mapping[str, Any]) -> bool:
@@ -86,7 +88,7 @@ class Message:
     def celery_options(self) -> dict[str, Any]:
         """What is ours to decide, whatever the row or the call says."""
         if self.is_plain:  # A worker without our apps knows nothing of the ticket, so the message must expire too.
-            return {"retries": self.retries, **({"expires": self.late_at} if self.late_at else {})}
+            return {name: value for name, value in (("retries", self.retries), ("expires", self.late_at)) if value}
         hidden = {"argsrepr": f"(run {self.run_id})", "kwargsrepr": "{}"}
         return {"ignore_result": True, "time_limit": None, "soft_time_limit": None, "expires": None, **hidden}
 
@@ -124,6 +126,8 @@ class Message:
             headers[SENT_HEADER] = [self.queue, self.sent_at]
         if self.is_plain and self.late_at:
             properties = {**properties, "expiration": max(0, self.late_at.timestamp() - time.time())}
-        route = {"queue": queue, "exchange": context["exchange"], "routing_key": context["routing_key"]}
+        if event:
+            route = {"queue": queue, "exchange": context["exchange"], "routing_key": context["routing_key"]}
+            event = {**event, **route, **{field: headers.get(header) for field, header in IN_THE_EVENT.items()}}
         publish = {**defaults(app.amqp).properties, **properties, **context}
-        return {"body": body, "headers": headers, "declare": declare, **publish}, event and {**event, **route}
+        return {"body": body, "headers": headers, "declare": declare, **publish}, event

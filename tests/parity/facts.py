@@ -31,7 +31,8 @@ def of(stage):
     strays = [line["what"] for line in stage.saw(None) if line["what"] != "router"]
     strays += [event["type"] for event in stage.events if event.get("uuid") not in ids]
     found["all", "strays", ""] = sorted(strays)
-    found["all", "rows", ""] = sorted(PeriodicTask.objects.values_list("name", "task"))
+    added = PeriodicTask.objects.exclude(name__in=stage.rows_before)
+    found |= {("all", f"added.{row.name}", ""): (row.task, row.enabled) for row in added}
     return found
 
 
@@ -65,8 +66,10 @@ class Account:
             details = dict(line["details"])
             message += f", {line['what']} {steps.count(line['what'])}"
             self._note("header", message, details.pop("header", {}))
-            self._note(line["what"], message, details)
+            self._note(line["what"], message, details or "heard")
         for (side, message), steps in order.items():
+            # A task's replacement has its id, and may be received before or after the task has ended.
+            steps = [step for place, step in enumerate(steps) if step != "task_received" or not place]
             self._note(f"order.{side}", message, " ".join(steps))
 
     def _note_events(self, label, events):

@@ -1,7 +1,7 @@
 """A message arrives. If it is a run's, Celery handles it inside an attempt, or not at all."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -42,8 +42,7 @@ class Intake:
                 return tracing.ignored()
             return trace(task_id, args, kwargs, request)
         policy = _policy(task, request)
-        # A job's message has no arguments. Code in which it is still a plain task leaves it to newer workers.
-        if self._refuses(policy) or (policy.plain and not request.get(BEAT_HEADER)):
+        if self.leaves_to_others(policy, request):
             return tracing.ignored()
         tracing.reveal_headers(request, (*HEADERS, NAME_HEADER))
         traced = None
@@ -67,11 +66,12 @@ class Intake:
                 session.close()
         return traced or tracing.ignored()
 
-    def _refuses(self, policy: Policy) -> bool:
+    def leaves_to_others(self, policy: Policy, headers: Mapping[str, Any]) -> bool:
         if policy.refusal and policy.name not in self._refused:
             self._refused.add(policy.name)
             logger.warning("%s Its runs wait for a worker that may run them.", policy.refusal)
-        return bool(policy.refusal)
+        # A job's message has no arguments. Code in which it is still a plain task leaves it to newer workers.
+        return bool(policy.refusal) or (policy.plain and not headers.get(BEAT_HEADER))
 
 
 intake = Intake()
