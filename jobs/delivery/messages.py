@@ -24,7 +24,13 @@ UNWATCHED_HEADER = "teei_unwatched"
 #: They belong to one message, and must not be passed on to another.
 HEADERS = (RUN_HEADER, SENT_HEADER, UNWATCHED_HEADER, BEAT_HEADER)
 #: Fields of the event "task-sent" that hooks can change, and the header that has each.
-IN_THE_EVENT = {"args": "argsrepr", "kwargs": "kwargsrepr", "eta": "eta", "root_id": "root_id", "parent_id": "parent_id"}
+IN_THE_EVENT = {
+    "args": "argsrepr",
+    "kwargs": "kwargsrepr",
+    "eta": "eta",
+    "root_id": "root_id",
+    "parent_id": "parent_id",
+}
 
 
 def is_replaceable(headers: Mapping[str, Any]) -> bool:

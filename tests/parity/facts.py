@@ -11,6 +11,7 @@ BLURRED = {
     re.compile(r"gen\d+@\S+"): "<process>",
     re.compile(r"w\d+@test"): "<worker>",
     re.compile(r"0x[0-9a-f]+"): "<address>",
+    re.compile(r'"pid": \d+'): '"pid": <number>',
     re.compile(r"Job: \d+"): "Job: <number>",
 }
 #: Only whether they are there is compared.
@@ -30,9 +31,9 @@ def of(stage):
     ids = {line["id"] for line in stage.lines if line["scenario"]}
     strays = [line["what"] for line in stage.saw(None) if line["what"] != "router"]
     strays += [event["type"] for event in stage.events if event.get("uuid") not in ids]
-    found["all", "strays", ""] = sorted(strays)
+    found[stage.set_up.whole, "strays", ""] = sorted(strays)
     added = PeriodicTask.objects.exclude(name__in=stage.rows_before)
-    found |= {("all", f"added.{row.name}", ""): (row.task, row.enabled) for row in added}
+    found |= {(stage.set_up.whole, f"added.{row.name}", ""): (row.task, row.enabled) for row in added}
     return found
 
 
@@ -96,6 +97,8 @@ class Account:
             text = UUID.sub(lambda found: self._labels.get(found[0], "<id>"), repr(value))
             for pattern, blur in BLURRED.items():
                 text = pattern.sub(blur, text)
+            if self._name == "chord" and fact.endswith("parent_id"):  # Whichever part ends last starts the body.
+                text = text.replace("second#", "first#")
             self.facts[self._name, fact, message] = text
 
 

@@ -134,10 +134,10 @@ SCENARIOS = [
     Scenario("acks-late", "late_ack"),
     Scenario("ignore", "ignores"),
     Scenario("reject", "rejects"),
-    Scenario("one-off", "echo", row=one_off, is_over=lambda stage, name: not row_of(name).enabled),
+    Scenario("one-off", "echo", row=one_off, is_over=lambda stage, name: not row_of(name).enabled, needs=WORKER),
     # Routing
     Scenario("row-options", "echo", row={"queue": "other", "priority": 3, "headers": '{"team": "red"}'}),
-    Scenario("row-exchange", "echo", row={"exchange": "papers", "routing_key": "news.sport"}),
+    Scenario("row-exchange", "echo", row={"exchange": "papers", "routing_key": "news.sport"}, needs=WORKER),
     Scenario("route-map", "by_map"),
     Scenario("router", "by_router"),
     Scenario("task-options", "with_options"),
@@ -154,7 +154,7 @@ SCENARIOS = [
     Scenario("autoretry", "autoretries"),
     # What it starts
     *(Scenario(what, "starts", (what,)) for what in ("eta", "links", "errbacks", "chain", "group")),
-    Scenario("headers-passed-on", "starts", ("headers",)),
+    Scenario("headers-passed-on", "starts", ("headers",), needs=WORKER),
     Scenario("chord", "starts", ("chord",), needs=("chords",)),
     Scenario("replace", "replaces_itself"),
     Scenario("rate-limit", "limited", ("slot",)),

@@ -42,6 +42,11 @@ class SetUp:
         return f"{self.pool}-{self.backend}" + "-patiently" * self.patience
 
     @property
+    def whole(self):
+        """Stands for a scenario's name in the facts that belong to none."""
+        return "stored-results" if self.backend == "django-db" else "expiring-results"
+
+    @property
     def scenarios(self):
         has = {
             "worker": self.pool != "eager",

@@ -75,7 +75,12 @@ def test_eager_mode_is_named_where_beat_would_fire(settings, armed, ids):
 @pytest.fixture
 def fanout(configure):
     def set_up(**more):
-        queues = [Queue("celery"), Broadcast("all"), Queue("one", Exchange("direct"), "one")]
+        queues = [
+            Queue("celery"),
+            Broadcast("all"),
+            Queue("both", Exchange("both", "fanout")),
+            Queue("one", Exchange("direct"), "one"),
+        ]
         configure(task_queues=queues, **more)
 
     context._warn_of_fanout.cache_clear()
@@ -115,11 +120,11 @@ def test_two_workers_both_run_an_unwatched_broadcast_and_else_beat_says_why_not(
     fanout()
     with broker.pubsub(ignore_subscribe_messages=True) as one, broker.pubsub(ignore_subscribe_messages=True) as other:
         for listener in (one, other):
-            listener.psubscribe("*all*")
+            listener.psubscribe("*both*")
             listener.get_message(timeout=60)
-        fire(tasks.plain, after_each=worker.send, options={"queue": "all"})
+        fire(tasks.plain, after_each=worker.send, options={"queue": "both"})
         for listener in (one, other):
-            worker.deliver(json.loads(until(listener.get_message)["data"]))
+            worker.deliver(json.loads(until(listener.get_message, 20)["data"]))
     assert (Note.objects.count(), "{'watch': False}" in caplog.text) == (runs, runs == 1)
 
 

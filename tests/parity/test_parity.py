@@ -1,6 +1,8 @@
 """The short form. `scripts/parity` sets PARITY=whole, and runs it on the oldest and the newest Celery."""
 
+import fnmatch
 import os
+import re
 from contextlib import closing
 
 import pytest
@@ -23,7 +25,31 @@ def test_the_project_sees_the_differences_that_the_moving_guide_lists_and_no_oth
             return facts.of(stage)
 
     found = facts.differences(play("stock"), play("ours"))
-    open(f"/tmp/parity-{set_up}.txt", "w").write("".join(f"{k[0]}:{k[1]} ({k[2]}) {v[0]} -> {v[1]}\n" for k, v in found.items()))  # DEBUG
-    return  # DEBUG
-    complaints = table.complaints(found, [each.name for each in set_up.scenarios], table.read())
+    played = [set_up.whole, *(each.name for each in set_up.scenarios)]
+    complaints = table.complaints(found, played, table.read(), is_eager=set_up.pool == "eager")
     assert not complaints, "\n".join(complaints)
+
+
+SAMPLE = f"""{table.HEADING}
+|---|---|---|---|---|
+| Colour | Red | Blue | Taste | `plain:header.colour` `unplayed:runs` |
+"""
+
+
+@pytest.mark.parametrize(
+    ("differing", "complaints"),
+    [
+        (["header.colour"], []),
+        (["header.colour", "header.size"], ["Not listed: plain:header.size"]),
+        ([], ["No longer differs: plain:header.colour"]),
+    ],
+)
+def test_it_fails_on_a_difference_that_is_not_listed_and_on_one_that_has_gone(differing, complaints):
+    found = facts.differences({}, {("plain", fact, ""): 1 for fact in differing})
+    made = table.complaints(found, ["plain"], table.read(SAMPLE))
+    assert [re.match(r".*?: [\w:.]+", each)[0] for each in made] == complaints
+
+
+def test_each_row_of_the_table_names_a_scenario_that_some_set_up_plays():
+    played = {name for each in WHOLE for name in (each.whole, *(scenario.name for scenario in each.scenarios))}
+    assert [each for each in table.read() if not fnmatch.filter(played, each.scenario)] == []

@@ -30,7 +30,7 @@ def is_first(what):
 
 class Changing(Noting):
     def apply_async(self, args=None, kwargs=None, **options):
-        sending("apply_async", options, args=args, kwargs=kwargs, option={name: True for name in options})
+        sending("apply_async", options, args=args, kwargs=kwargs, option=dict.fromkeys(options, True))
         options["headers"] = {**options["headers"], "tenant": "acme"}
         return super().apply_async([*args, "added"], kwargs, **options, countdown=0.2, shadow="shown as")
 
