@@ -8,7 +8,7 @@ from celery.exceptions import TaskRevokedError
 from kombu.utils.json import loads
 
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.models import Run
+from teei.jobs.models import Origin, Run
 from teei.jobs.policies import registry
 
 logger = logging.getLogger("jobs")
@@ -17,7 +17,9 @@ logger = logging.getLogger("jobs")
 def free(run_id: UUID) -> None:
     """Tell the base class that a run which it sent will never start. Call once, after the run's end is committed."""
     registry.load()
-    run = Run.objects.filter(pk=run_id, started_at=None, context__isnull=False).first()
+    never_started = Run.objects.filter(pk=run_id, started_at=None, context__isnull=False)
+    # An operator's retry of an enqueued run does not go through the base class, and so has no lock to free.
+    run = never_started.exclude(origin=Origin.ENQUEUE, fence__gt=1).first()
     if not run or not registry.policy(run.job).may_lock_when_sent:
         return
     task, context = this_app().tasks[run.job], loads(run.context)

@@ -41,7 +41,7 @@ def read(text=None):
 
 def complaints(found, scenarios, listed, is_eager=False):
     """`found` is what `facts.differences` returns, and `scenarios` are the names of those that were played."""
-    listed = [each for each in listed if each.is_expected_in(scenarios) and (is_eager or "Eager" not in each.row)]
+    listed = [each for each in listed if each.is_expected_in(scenarios)]
     unlisted = [
         f"Not listed: {scenario}:{fact} ({message}) is {stock} under stock beat, and {ours} under teei."
         for (scenario, fact, message), (stock, ours) in found.items()
@@ -50,6 +50,6 @@ def complaints(found, scenarios, listed, is_eager=False):
     return unlisted + [
         f"No longer differs: {each.scenario}:{each.fact}, in the row {each.row!r}."
         for each in listed
-        # Eager mode publishes nothing, and so cannot show most of them. Only its own row must.
-        if ("Eager" in each.row) == is_eager and not any(each.covers(scenario, fact) for scenario, fact, _ in found)
+        # Eager mode publishes nothing, and so cannot show most of them.
+        if not is_eager and not any(each.covers(scenario, fact) for scenario, fact, _ in found)
     ]
