@@ -12,14 +12,8 @@ from teei.jobs.ledger.cancel import cancel_run
 from teei.jobs.ledger.finish import BAD
 from teei.jobs.ledger.journal import log
 from teei.jobs.ledger.open import Draft, open_runs, reopen
-<<<<<<< HEAD
-from teei.jobs.ledger.reap import evict
-from teei.jobs.models import AttemptOutcome, Origin, Run, RunOutcome, Ticket
-from teei.jobs.operations import tenancy
-from teei.jobs.operations.journal import log
-=======
 from teei.jobs.models import Origin, Run, RunOutcome, Ticket
->>>>>>> controls
+from teei.jobs.operations import tenancy
 from teei.jobs.operations.tasks import as_it_is_now
 from teei.jobs.policies import registry
 
