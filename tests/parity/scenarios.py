@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from uuid import uuid4
 
 from django.utils import timezone
-from django_celery_beat.models import ClockedSchedule, IntervalSchedule, PeriodicTask
+from django_celery_beat.models import ClockedSchedule, IntervalSchedule, PeriodicTask, PeriodicTasks
 
 from tests.support.waiting import until
 
@@ -43,6 +43,14 @@ def often():
 
 def row_of(name):
     return PeriodicTask.objects.get(name=name)
+
+
+def is_spent(stage, name):
+    if not row_of(name).enabled:
+        return True
+    if stage.saw(name, "task_postrun"):
+        PeriodicTasks.update_changed()  # Stock beat disables it only when it next reads its rows.
+    return False
 
 
 def send_twice(stage, name):
@@ -134,7 +142,7 @@ SCENARIOS = [
     Scenario("acks-late", "late_ack"),
     Scenario("ignore", "ignores"),
     Scenario("reject", "rejects"),
-    Scenario("one-off", "echo", row=one_off, is_over=lambda stage, name: not row_of(name).enabled, needs=WORKER),
+    Scenario("one-off", "echo", row=one_off, is_over=is_spent, needs=WORKER),
     # Routing
     Scenario("row-options", "echo", row={"queue": "other", "priority": 3, "headers": '{"team": "red"}'}),
     Scenario("row-exchange", "echo", row={"exchange": "papers", "routing_key": "news.sport"}, needs=WORKER),
