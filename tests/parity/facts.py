@@ -49,7 +49,10 @@ class Account:
         self._note_lines(lines)
         for task_id in self._labels.keys() - unlocks:
             self._note("result", self._labels[task_id], stage.result(task_id))
-            self._note_events(self._labels[task_id], [event for event in stage.events if event["uuid"] == task_id])
+            events = [event for event in stage.events if event["uuid"] == task_id]
+            if stage.set_up.pool == "threads":  # There Celery itself loses some of a worker's events, on either side.
+                events = [event for event in events if event["type"] == "task-sent"]
+            self._note_events(self._labels[task_id], events)
         self._note_row(stage)
 
     def _note_lines(self, lines):

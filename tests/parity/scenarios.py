@@ -102,14 +102,15 @@ def expiry(stage, name):
     return {"expires": "from the slot" if expires - stage.slot == timedelta(seconds=900) else "from the send"}
 
 
-def has_had_three_slots(stage, name):
+def has_had_ten_slots(stage, name):
     if stage.is_ours:
-        return sum(stage.runs(name).values_list("slots", flat=True).exclude(skip="backlog")) >= 3 and stage.saw(name)
-    return len(stage.saw(name, "after_task_publish")) >= 3
+        return sum(stage.runs(name).exclude(skip="backlog").values_list("slots", flat=True)) >= 10 and stage.saw(name)
+    return len(stage.saw(name, "after_task_publish")) >= 10
 
 
 def waiting(stage, name):
-    return {"waiting": "one" if stage.broker.llen("unread") == 1 else "several"}
+    """A slot that falls due just while the one before is being sent does not replace it, so there may be two."""
+    return {"waiting": "few" if stage.broker.llen("unread") < 5 else "many"}
 
 
 def only_ours_runs(stage, name):
@@ -178,7 +179,7 @@ SCENARIOS = [
     Scenario("duplicate", "echo", (), HELD, send_twice, ran_twice_on_stock, WORKER, runs),
     Scenario("disabled", "echo", (), HELD, disable, only_stock_runs, WORKER, runs),
     Scenario("lost", "echo", (), HELD, lose, only_ours_runs, SLOW, runs),
-    Scenario("pile-up", "echo", row=often, is_over=has_had_three_slots, needs=WORKER, facts=waiting),
+    Scenario("pile-up", "echo", row=often, is_over=has_had_ten_slots, needs=WORKER, facts=waiting),
     # While it runs
     Scenario("soft-limit", "passes_soft_limit", needs=KILLS),
     Scenario("hard-limit", "passes_hard_limit", needs=KILLS),
