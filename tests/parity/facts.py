@@ -72,8 +72,6 @@ class Account:
             self._note("header", message, details.pop("header", {}))
             self._note(line["what"], message, details or "heard")
         for (side, message), steps in order.items():
-            # A task's replacement has its id, and may be received before or after the task has ended.
-            steps = [step for place, step in enumerate(steps) if step != "task_received" or not place]
             self._note(f"order.{side}", message, " ".join(steps))
 
     def _note_events(self, label, events):

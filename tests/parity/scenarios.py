@@ -129,6 +129,15 @@ def runs(stage, name):
     return {"runs": len(stage.saw(name, "task_prerun"))}
 
 
+def in_any_order(stage, name):
+    """A task's replacement has its id, and may start before the task has ended."""
+    return {
+        "heard": sorted(line["what"] for line in stage.saw(name)),
+        "states": sorted(line["details"]["state"] for line in stage.saw(name, "task_postrun")),
+        "results": [line["details"]["result"] for line in stage.saw(name, "task_success")],
+    }
+
+
 def ran_twice_on_stock(stage, name):
     return len(stage.saw(name, "task_postrun")) >= (1 if stage.is_ours else 2)
 
@@ -165,7 +174,7 @@ SCENARIOS = [
     *(Scenario(what, "starts", (what,)) for what in ("eta", "links", "errbacks", "chain", "group")),
     Scenario("headers-passed-on", "starts", ("headers",), needs=WORKER),
     Scenario("chord", "starts", ("chord",), needs=("chords",)),
-    Scenario("replace", "replaces_itself"),
+    Scenario("replace", "replaces_itself", facts=in_any_order),
     Scenario("rate-limit", "limited", ("slot",)),
     Scenario("rate-limit-child", "starts", ("limited",)),
     # While its message waits
