@@ -77,7 +77,8 @@ class Account:
     def _note_events(self, label, events):
         self._note("events", label, " ".join(sorted(event["type"] for event in events)))
         seen = Counter()
-        for event in sorted(events, key=lambda event: event["timestamp"]):
+        # "task-sent" follows the publish, so a quick retry may be announced before the first try.
+        for event in sorted(events, key=lambda event: (event.get("retries", 0), event["timestamp"])):
             seen[event["type"]] += 1
             self._note(event["type"], f"{label}, {seen[event['type']]}", event)
 
