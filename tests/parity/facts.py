@@ -49,7 +49,10 @@ class Account:
         self._note_lines(lines)
         for task_id in self._labels.keys() - unlocks:
             self._note("result", self._labels[task_id], stage.result(task_id))
-            self._note_events(self._labels[task_id], [event for event in stage.events if event["uuid"] == task_id])
+            events = [event for event in stage.events if event["uuid"] == task_id]
+            if stage.set_up.pool == "threads":  # There Celery itself loses some of a worker's events, on either side.
+                events = [event for event in events if event["type"] == "task-sent"]
+            self._note_events(self._labels[task_id], events)
         self._note_row(stage)
 
     def _note_lines(self, lines):
@@ -69,14 +72,13 @@ class Account:
             self._note("header", message, details.pop("header", {}))
             self._note(line["what"], message, details or "heard")
         for (side, message), steps in order.items():
-            # A task's replacement has its id, and may be received before or after the task has ended.
-            steps = [step for place, step in enumerate(steps) if step != "task_received" or not place]
             self._note(f"order.{side}", message, " ".join(steps))
 
     def _note_events(self, label, events):
         self._note("events", label, " ".join(sorted(event["type"] for event in events)))
         seen = Counter()
-        for event in sorted(events, key=lambda event: event["timestamp"]):
+        # "task-sent" follows the publish, so a quick retry may be announced before the first try.
+        for event in sorted(events, key=lambda event: (event.get("retries", 0), event["timestamp"])):
             seen[event["type"]] += 1
             self._note(event["type"], f"{label}, {seen[event['type']]}", event)
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from uuid import uuid4
 
 from django.utils import timezone
-from django_celery_beat.models import ClockedSchedule, IntervalSchedule, PeriodicTask
+from django_celery_beat.models import ClockedSchedule, IntervalSchedule, PeriodicTask, PeriodicTasks
 
 from tests.support.waiting import until
 
@@ -43,6 +43,14 @@ def often():
 
 def row_of(name):
     return PeriodicTask.objects.get(name=name)
+
+
+def is_spent(stage, name):
+    if not row_of(name).enabled:
+        return True
+    if stage.saw(name, "task_postrun"):
+        PeriodicTasks.update_changed()  # Stock beat disables it only when it next reads its rows.
+    return False
 
 
 def send_twice(stage, name):
@@ -94,14 +102,15 @@ def expiry(stage, name):
     return {"expires": "from the slot" if expires - stage.slot == timedelta(seconds=900) else "from the send"}
 
 
-def has_had_three_slots(stage, name):
+def has_had_ten_slots(stage, name):
     if stage.is_ours:
-        return sum(stage.runs(name).values_list("slots", flat=True).exclude(skip="backlog")) >= 3 and stage.saw(name)
-    return len(stage.saw(name, "after_task_publish")) >= 3
+        return sum(stage.runs(name).exclude(skip="backlog").values_list("slots", flat=True)) >= 10 and stage.saw(name)
+    return len(stage.saw(name, "after_task_publish")) >= 10
 
 
 def waiting(stage, name):
-    return {"waiting": "one" if stage.broker.llen("unread") == 1 else "several"}
+    """A slot that falls due just while the one before is being sent does not replace it, so there may be two."""
+    return {"waiting": "few" if stage.broker.llen("unread") < 5 else "many"}
 
 
 def only_ours_runs(stage, name):
@@ -120,6 +129,15 @@ def runs(stage, name):
     return {"runs": len(stage.saw(name, "task_prerun"))}
 
 
+def in_any_order(stage, name):
+    """A task's replacement has its id, and may start before the task has ended."""
+    return {
+        "heard": sorted(line["what"] for line in stage.saw(name)),
+        "states": sorted(line["details"]["state"] for line in stage.saw(name, "task_postrun")),
+        "results": [line["details"]["result"] for line in stage.saw(name, "task_success")],
+    }
+
+
 def ran_twice_on_stock(stage, name):
     return len(stage.saw(name, "task_postrun")) >= (1 if stage.is_ours else 2)
 
@@ -134,7 +152,7 @@ SCENARIOS = [
     Scenario("acks-late", "late_ack"),
     Scenario("ignore", "ignores"),
     Scenario("reject", "rejects"),
-    Scenario("one-off", "echo", row=one_off, is_over=lambda stage, name: not row_of(name).enabled, needs=WORKER),
+    Scenario("one-off", "echo", row=one_off, is_over=is_spent, needs=WORKER),
     # Routing
     Scenario("row-options", "echo", row={"queue": "other", "priority": 3, "headers": '{"team": "red"}'}),
     Scenario("row-exchange", "echo", row={"exchange": "papers", "routing_key": "news.sport"}, needs=WORKER),
@@ -156,7 +174,7 @@ SCENARIOS = [
     *(Scenario(what, "starts", (what,)) for what in ("eta", "links", "errbacks", "chain", "group")),
     Scenario("headers-passed-on", "starts", ("headers",), needs=WORKER),
     Scenario("chord", "starts", ("chord",), needs=("chords",)),
-    Scenario("replace", "replaces_itself"),
+    Scenario("replace", "replaces_itself", facts=in_any_order),
     Scenario("rate-limit", "limited", ("slot",)),
     Scenario("rate-limit-child", "starts", ("limited",)),
     # While its message waits
@@ -170,7 +188,7 @@ SCENARIOS = [
     Scenario("duplicate", "echo", (), HELD, send_twice, ran_twice_on_stock, WORKER, runs),
     Scenario("disabled", "echo", (), HELD, disable, only_stock_runs, WORKER, runs),
     Scenario("lost", "echo", (), HELD, lose, only_ours_runs, SLOW, runs),
-    Scenario("pile-up", "echo", row=often, is_over=has_had_three_slots, needs=WORKER, facts=waiting),
+    Scenario("pile-up", "echo", row=often, is_over=has_had_ten_slots, needs=WORKER, facts=waiting),
     # While it runs
     Scenario("soft-limit", "passes_soft_limit", needs=KILLS),
     Scenario("hard-limit", "passes_hard_limit", needs=KILLS),
