@@ -64,7 +64,9 @@ class Call(Generic[P]):
         """Store a run in the caller's transaction."""
         eager = bool(self.task.app.conf.task_always_eager)
         draft = draft_of(self.task, Origin.ENQUEUE, args, kwargs, taken=eager)
-        draft.max_late = draft.policy.max_late if self._max_late is None else self._max_late
+        draft.max_late = self._max_late
+        if self._max_late is None and not draft.policy.may_lock_when_sent:  # Skipping it would leave its lock taken.
+            draft.max_late = draft.policy.max_late
         draft.slot, draft.delay = _when(self.run_after)
         if self.key is not None:
             draft.digest, draft.key = keys.enqueued(self.key), storable(keys.text(self.key), 300)

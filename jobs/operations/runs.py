@@ -2,10 +2,12 @@
 
 from uuid import UUID
 
+from django.db import transaction
 from django.db.models.functions import Least
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs import db
+from teei.jobs import conf, db
+from teei.jobs.delivery import locks
 from teei.jobs.delivery.sending import send_on_commit
 from teei.jobs.errors import Refused
 from teei.jobs.ledger.cancel import cancel_run
@@ -67,6 +69,7 @@ def cancel(run_id: UUID, *, who: str, why: str = "") -> None:
     if not cancel_run(Ticket.objects.filter(pk=run_id), f"Cancelled by {who}. {why}", who=who, why=why):
         with db.atomic():
             raise Refused(f"That run has already ended: {_locked(run_id).outcome}.")
+    transaction.on_commit(lambda: locks.free(run_id), conf.database())
 
 
 def settle(run_id: UUID, *, who: str, why: str = "", succeeded: bool = False) -> None:
