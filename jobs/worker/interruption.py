@@ -5,7 +5,12 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+
+import psycopg
+from django.db import connections
+from psycopg.pq import TransactionStatus
 
 from teei.jobs.compat import green
 from teei.jobs.errors import AttemptLost, Fenced
@@ -80,4 +85,16 @@ class Interruption:
     @staticmethod
     def _on_signal(*_: object) -> None:
         if error := Interruption._in_main_thread and Interruption._in_main_thread._error():
+            if not isinstance(error, Cancelled):
+                _abandon_statements()
             raise error
+
+
+def _abandon_statements() -> None:
+    """After an ordinary error psycopg would let a statement run on and commit, and its connection would be useless."""
+    for connection in connections.all(initialized_only=True):
+        raw = connection.connection
+        if isinstance(raw, psycopg.Connection) and raw.pgconn.transaction_status == TransactionStatus.ACTIVE:
+            with suppress(psycopg.Error):
+                raw.cancel()
+            connection.close()

@@ -61,6 +61,11 @@ def tidy(gate):
     wait_at(gate)
 
 
+@shared_task(base=Tidy)
+def tidy_and_queries():
+    queries.declaration.function(None)
+
+
 @shared_task
 def stubborn(gate):
     while True:

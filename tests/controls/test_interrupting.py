@@ -19,7 +19,7 @@ ENDLESS = "SELECT pid FROM pg_stat_activity WHERE query LIKE '%%AS endless' AND 
 
 @pytest.fixture(autouse=True)
 def short_leases(settings):
-    settings.JOBS_TASKS = {task.name: {"lease": 1} for task in (tasks.tidy, tasks.stubborn)}
+    settings.JOBS_TASKS = {task.name: {"lease": 1} for task in (tasks.tidy, tasks.tidy_and_queries, tasks.stubborn)}
 
 
 @contextmanager
@@ -71,6 +71,14 @@ def test_a_plain_tasks_base_class_gets_to_tidy_up(worker, gate):
     with meanwhile(gate.reached, cancel(run)):
         worker.drain()
     assert Note.texts() == ["after FAILURE"]
+
+
+def test_a_plain_tasks_statement_is_cancelled_too_and_its_base_class_can_use_the_database(worker):
+    run = start(tasks.tidy_and_queries)
+    with meanwhile(lambda: until(lambda: driver.sql(ENDLESS)), cancel(run)):
+        worker.drain()
+    assert Note.texts() == ["after FAILURE"]
+    until(lambda: not driver.sql(ENDLESS))
 
 
 def test_a_plain_task_that_swallows_the_error_gets_one_that_it_does_not(worker, gate, monkeypatch):
