@@ -11,14 +11,15 @@ from tests.support import driver
 from tests.support.waiting import until
 
 
-def periodic_task(task, *args):
+def periodic_task(task, *args, **fields):
     daily, _ = IntervalSchedule.objects.get_or_create(every=1, period="days")
-    return PeriodicTask.objects.create(name=str(uuid4()), task=task.name, args=json.dumps(args), interval=daily)
+    fields |= {"task": task.name, "args": json.dumps(args), "interval": daily}
+    return PeriodicTask.objects.create(name=str(uuid4()), **fields)
 
 
-def start(task, *args):
+def start(task, *args, **fields):
     """Send a run of a new periodic task, and return its id."""
-    return operations.run_now(periodic_task(task, *args), who="a test")
+    return operations.run_now(periodic_task(task, *args, **fields), who="a test")
 
 
 def end_of(run_id):

@@ -1,5 +1,6 @@
 """Celery's revoke and terminate, which are what Flower's buttons send."""
 
+import json
 from uuid import uuid4
 
 import pytest
@@ -36,6 +37,13 @@ def test_revoke_and_terminate_end_a_run_as_cancelled_and_say_who_did_it(cluster,
     until(lambda: is_idle(worker))
     assert [driver.attempts(run) for run in running + waiting] == [[(1, "cancelled")]] * 4 + [[]] * 5
     assert Action.objects.filter(verb="cancel", who="ann").count() == len(KINDS)
+
+    gate, stamps = new_gate(), {"batch": "march"}
+    stamped = start(tasks.plain, gate.path, headers=json.dumps({"stamped_headers": ["batch"], "stamps": stamps}))
+    gate.reached()
+    until(lambda: not is_idle(worker))
+    current_app.control.revoke_by_stamped_headers(stamps, terminate=True)
+    assert end_of(stamped).outcome == "cancelled"
 
     go_without("hearing a revoke")
     gate = new_gate()

@@ -60,6 +60,7 @@ def mark_stock_ticks(sender: Any, **_: Any) -> None:
 @signals.worker_ready.connect
 def start_reporting(sender: Any, **_: Any) -> None:
     reconnecting.protect(sender)
+    revoking.listen_to_stamps(notice_terminate_by_stamp)
     if problem := db.unfit():
         logger.error(problem)
         return
@@ -99,6 +100,11 @@ def notice_revoke(task_ids: Iterable[str], terminate: bool, sent: dict[str, Any]
         # If the process got its signal first, it would store the attempt as lost or handed back.
         if terminate:
             stored.wait(CANCEL_WITHIN)
+
+
+def notice_terminate_by_stamp(request: Any) -> None:
+    if RUN_HEADER in request.request_dict:
+        notice_revoke([request.id], True, {})
 
 
 revoking.listen(lambda *command: notice_revoke(*command))
