@@ -2,11 +2,10 @@
 
 from uuid import UUID
 
-from django.db import transaction
 from django.db.models.functions import Least
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs import conf, db
+from teei.jobs import db
 from teei.jobs.delivery import locks
 from teei.jobs.delivery.sending import send_on_commit
 from teei.jobs.errors import Refused
@@ -66,10 +65,12 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
 
 def cancel(run_id: UUID, *, who: str, why: str = "") -> None:
     """End a run now. A worker that is running it commits nothing more, and interrupts it if its pool can."""
-    if not cancel_run(Ticket.objects.filter(pk=run_id), f"Cancelled by {who}. {why}", who=who, why=why):
+    tickets, reason = Ticket.objects.filter(pk=run_id), f"Cancelled by {who}. {why}"
+    if cancel_run(tickets.filter(started_at=None), reason, who=who, why=why):
+        locks.free_on_commit(run_id)
+    elif not cancel_run(tickets, reason, who=who, why=why):
         with db.atomic():
             raise Refused(f"That run has already ended: {_locked(run_id).outcome}.")
-    transaction.on_commit(lambda: locks.free(run_id), conf.database())
 
 
 def settle(run_id: UUID, *, who: str, why: str = "", succeeded: bool = False) -> None:

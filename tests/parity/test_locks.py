@@ -1,17 +1,19 @@
-"""An enqueued run whose base class took a lock: whatever happens to the run, the next one is not locked out."""
+"""A run whose base class took a lock: whatever happens to the run, the next one is not locked out."""
 
 from datetime import timedelta
 
 import pytest
+from django.db import transaction
 
 from teei.jobs import operations
 from teei.jobs.models import Pause, Ticket
-from tests.messages.test_hooks import locking, locks
+from tests.jobs.examples import fire
+from tests.messages.test_hooks import Locking, locking, locks
 from tests.support import driver
 from tests.support.engine import SimulatedBeat
 from tests.support.unguarded import REMOVALS, replaced
 
-REMOVALS["freeing a cancelled run's lock"] = replaced("delivery.locks.free", lambda _: None)
+REMOVALS["freeing a cancelled run's lock"] = replaced("delivery.locks.free_on_commit", lambda _: None)
 
 job = locking[0]
 
@@ -60,3 +62,29 @@ def test_cancelling_it_again_after_a_retry_does_not_free_the_next_ones_lock(work
     operations.retry(first.id, who="test")
     operations.cancel(first.id, who="test")
     assert locks == {job.name}
+
+
+def cancel():
+    operations.cancel(Ticket.objects.get().pk, who="test")
+
+
+@pytest.mark.parametrize("task", locking, ids=["job", "plain"])
+def test_a_slot_that_had_started_holds_a_new_lock_after_a_retry_and_a_cancel_frees_that(worker, task):
+    fire(task, after_each=worker.send)
+    driver.start(run := Ticket.objects.get().pk, task)
+    cancel()
+    assert locks  # The attempt is to free it.
+    locks.clear()
+    operations.retry(run, who="test")
+    worker.send()
+    with transaction.atomic():
+        cancel()
+        assert locks
+    assert not locks
+
+
+def test_an_after_return_that_raises_does_not_fail_the_cancel(worker, monkeypatch, caplog):
+    handle = job.enqueue()
+    monkeypatch.setattr(Locking, "after_return", lambda *_: 1 / 0)
+    cancel()
+    assert (handle.outcome, "ZeroDivisionError" in caplog.text) == ("cancelled", True)
