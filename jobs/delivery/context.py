@@ -111,7 +111,8 @@ def _added(app: Celery, message: Message, bare: Any, made: dict[str, Any]) -> Co
     headers = {name: value for name, value in made_headers.items() if name not in ours}
     headers = {name: value for name, value in headers.items() if value != bare.headers.get(name, ...)}
     usual = {**bare.properties, **defaults(app.amqp).properties}
-    added = {name: value for name, value in made.items() if name not in OPTIONS_OF_A_SEND and value is not None}
+    unwanted = (*OPTIONS_OF_A_SEND, *(() if message.is_plain else NOT_FOR_A_JOB))
+    added = {name: value for name, value in made.items() if name not in unwanted and value is not None}
     added = {name: value for name, value in added.items() if value != usual.get(name)}
 
     exchange = added["exchange"] = getattr(made["exchange"], "name", made["exchange"])

@@ -264,6 +264,11 @@ def test_a_slot_that_holds_its_base_classs_lock_is_not_skipped(worker, settings,
     assert locks == (set() if guarded else {task.name})
 
 
+def test_two_runs_to_which_the_hooks_added_the_same_have_the_same_context(worker):
+    first, second = (Run.objects.get(pk=note.enqueue().id).context for _ in range(2))
+    assert first == second
+
+
 def test_a_slow_hook_holds_up_only_its_own_job_which_then_gets_one_message(worker, broker, configure):
     answered = threading.Event()
 
