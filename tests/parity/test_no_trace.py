@@ -79,7 +79,8 @@ def _own_thread(worker, monkeypatch):
     monkeypatch.setattr(screen, "asker", asker := screen.Asker())
     monkeypatch.setattr(screen, "PATIENCE", 60)
     yield
-    asker._thread.submit(db.disconnect).result()
+    monkeypatch.setattr(screen, "PATIENCE", 60)
+    asker.is_needless(db.disconnect)
 
 
 def message_of(worker, task=tasks.plain):
@@ -152,6 +153,7 @@ def test_a_database_that_hangs_holds_up_one_message_and_drops_none(worker, heard
     monkeypatch.setattr(screen, "PATIENCE", 0.01)
     monkeypatch.setattr(screen.Screen, "_turn_away", asked := mock.Mock(side_effect=lambda _: answer.wait(60)))
     main.fetch(message, message)
+    assert all(thread.daemon for thread in threading.enumerate() if "teei-screen" in thread.name)  # So it can exit.
     answer.set()
     screen.asker._last.result()
     assert (heard, asked.call_count) == (["task_received"] * 2, 1)

@@ -5,9 +5,11 @@ the database first. It only ever drops what the claim would refuse, and if in do
 """
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
 from typing import Any
 from uuid import UUID
 
@@ -43,22 +45,32 @@ NEVER_RAN = (RunOutcome.SKIPPED, RunOutcome.CANCELLED, RunOutcome.UNDISPATCHED)
 
 
 class Asker:
-    """Asks in a thread, so that a database that hangs holds the worker up once, and briefly."""
+    """Asks in a thread, so that a database that hangs holds the worker up once, briefly, and not at its exit."""
 
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "teei-screen")
+        self._questions: SimpleQueue[tuple[Callable[[], bool], Future[bool]]] = SimpleQueue()
         self._last: Future[bool] | None = None
         self._outage = Outage("look at messages before Celery announces them")
 
     def is_needless(self, question: Callable[[], bool]) -> bool:
-        if self._last and not self._last.done():
+        if not self._last:
+            threading.Thread(target=self._serve, name="teei-screen", daemon=True).start()
+        elif not self._last.done():
             return False
-        self._last = self._thread.submit(self._ask, question)
+        self._last = Future()
+        self._questions.put((question, self._last))
         return bool(wait([self._last], PATIENCE).done) and self._last.result()
+
+    def _serve(self) -> None:
+        while True:
+            question, answer = self._questions.get()
+            answer.set_result(self._ask(question))
 
     def _ask(self, question: Callable[[], bool]) -> bool:
         try:
             answer = not db.unfit() and question()
+            if getattr(db.connection(), "pool", None):  # Tasks that run in this process may need it.
+                db.connection().close()
         except Exception as error:
             self._outage.failed(error, expected=isinstance(error, db.OUTAGE))
             db.disconnect()
