@@ -99,6 +99,8 @@ def _home() -> Home | None:
 
 
 def _look_from_outside(connection: Any) -> Any:
-    with closing(connection.copy()) as new, new.cursor() as cursor:
+    new = connection.copy()
+    new.settings_dict["OPTIONS"].pop("pool", None)  # Its sessions are not new, and their holders may all be here.
+    with closing(new), new.cursor() as cursor:
         cursor.execute(LOCATE, ["teei_jobs_ticket"])
         return cursor.fetchone()

@@ -24,6 +24,8 @@ from teei.jobs.text import suggest
 ENTRY_KEYS = ("task", "schedule", "args", "kwargs", "options", "relative", "name")
 #: django-celery-beat lets an entry set these columns too.
 COLUMN_KEYS = ("enabled", "description", "one_off", "start_time", "expires")
+#: What to do about the keys that other schedulers read.
+OTHERS_KEYS = {"tenant_schemas": " It is sent once, to no tenant. To schedule work for tenants, see docs/tenants.md."}
 KNOWN_SCHEDULES = (schedules.crontab, schedules.schedule, schedules.solar, clocked, TzAwareCrontab)
 #: A fraction of a second is stored in microseconds, in a 32-bit column.
 LONGEST_FRACTIONAL = 2000
@@ -93,7 +95,8 @@ def _pin(name: str, entry: Any, app: Celery, table: Table) -> Fields:
     if max(len(name), len(entry["task"])) > 200:
         raise ValueError("A name may have 200 characters at most.")
     for key in entry.keys() - {*ENTRY_KEYS, *COLUMN_KEYS}:
-        table.losses.append((name, f"{key!r} is not a key of an entry.{suggest(str(key), ENTRY_KEYS)}"))
+        advice = OTHERS_KEYS.get(key) or suggest(str(key), ENTRY_KEYS)
+        table.losses.append((name, f"{key!r} is not a key of an entry.{advice}"))
 
     schedule = entry["schedule"]
     if not isinstance(schedule, int | float | timedelta) and not hasattr(schedule, "is_due"):

@@ -145,6 +145,18 @@ def test_a_scope_that_is_no_function_is_named_and_no_key_is_made_without_it(sett
         keys.effect("x")
 
 
+def test_our_schema_is_looked_up_without_waiting_for_djangos_pool(db):
+    pooled = connection.copy()
+    pooled.settings_dict["OPTIONS"]["pool"] = {"max_size": -1}  # Any use of it raises.
+    assert tenants._look_from_outside(pooled) == ("public", "public")
+
+
+def test_an_entry_that_lists_its_tenants_is_told_what_to_do(settings):
+    settings.CELERY_BEAT_SCHEDULE = {"p": {"task": "x", "schedule": 60, "tenant_schemas": ["acme"]}}
+    (found,) = checks.run_checks(tags=["jobs"])
+    assert (found.id, "docs/tenants.md" in found.msg) == ("teei.W006", True)
+
+
 def test_a_project_without_tenants_hears_of_none_and_its_queries_are_left_alone(db):
     assert not [message for message in checks.run_checks(tags=["jobs"]) if "tenant" in message.msg]
     assert connection.execute_wrappers == []
