@@ -72,11 +72,12 @@ def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *
         "producer": recorder,
         "add_to_parent": False,
     }
-    if task and message.is_plain and app.conf.task_always_eager:
+    is_eager = app.conf.task_always_eager
+    if task and message.is_plain and is_eager:
         _run_eagerly(task, args, kwargs, {**asked, "producer": None})
     bare = message.bare(app, args, kwargs)  # First, since a hook may change the arguments in place.
     with recorder.borrowed:
-        if not (task and base) or app.conf.task_always_eager:
+        if not (task and base) or is_eager:
             result = app.send_task(message.job, args, kwargs, **asked)
         else:
             result = (task.apply_base if registry.is_job(task) else task.apply_async)(args, kwargs, **asked)
@@ -85,7 +86,7 @@ def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *
     if _was_declined(result, task_id):
         raise Declined
     # A first send has no commit and no request to wait for, so no message and no result mean no.
-    if message.needs_hooks and not (isinstance(result, AsyncResult) or app.conf.task_always_eager):
+    if message.needs_hooks and not (isinstance(result, AsyncResult) or is_eager):
         raise Declined
     raise SentAlready
 

@@ -1,6 +1,7 @@
 """A run's queue, as far as it can be told without running any of the project's code."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from celery.app.routes import MapRoute
@@ -25,4 +26,10 @@ def expected_queue(policy: Policy, options: Mapping[str, Any]) -> str:
         if (route := router(policy.name)) is not None:
             chosen = route.get("queue")
             break
-    return getattr(chosen, "name", chosen) or app.conf.task_default_queue
+    return getattr(chosen, "name", chosen) or _default_queue(app.amqp)
+
+
+@lru_cache(1)
+def _default_queue(amqp: Any) -> str:
+    """Celery's settings are slow to read, so it too reads this only once."""
+    return amqp.app.conf.task_default_queue
