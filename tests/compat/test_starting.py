@@ -24,7 +24,7 @@ def test_a_worker_skips_what_does_not_suit_and_says_so_once(cluster, broker, tmp
     worker = cluster.worker(concurrency=1, PRETEND=pretended)
     broker.config_resetstat()
     assert outcomes([keyed.enqueue(key) for key in "ab"]) == ["succeeded"] * 2
-    assert ("cmdstat_hset" in broker.info("commandstats")) == bool(skipped)  # That is how a receipt is written.
+    assert ("cmdstat_zadd" in broker.info("commandstats")) == bool(skipped)  # That is how a receipt is written.
     for optimisation in ("sparing Redis a receipt", "dropping the timers"):
         assert worker.output.count(f"Skipping an optimisation, {optimisation}") == skipped
 

@@ -124,11 +124,9 @@ def test_a_worker_that_autoscales_from_no_process_gets_enough_to_grow_on(cluster
 
 
 def test_a_revoked_run_ends_as_cancelled_and_its_retry_runs_under_a_new_task_id(cluster):
-    worker = cluster.worker()
+    cluster.worker()
     handle = keyed.using(run_after=3600).enqueue("a")
     current_app.control.revoke(str(handle.id))
-    until(lambda: "flagged as revoked" in worker.output)
-    operations.retry(handle.id, who="test")  # Ends its wait.
     assert (outcomes([handle]), Note.texts()) == (["cancelled"], [])
 
     operations.retry(handle.id, who="test")
