@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import dj_database_url
 import pytest
 import redis
+from celery import current_app
 from django.conf import settings
 from django.db import connection, connections
 from django.test import TransactionTestCase
@@ -60,6 +61,9 @@ def quick_flush():
 def broker(redis_server):
     """A client of the empty broker."""
     driver.disconnect_from_broker()
+    with ExitStack() as taken:  # Celery's own connections may date from before another test restarted Redis.
+        for _ in range(3):
+            taken.enter_context(current_app.pool.acquire(block=True)).collect()
     with redis.Redis.from_url(redis_server.url) as client:
         client.flushall()
         yield client

@@ -8,9 +8,7 @@ from tests.support.waiting import until
 
 
 def cancelled_timers(member):
-    with current_app.connection_for_write() as connection:  # A pooled one may date from before Redis was restarted.
-        asked = {"destination": [member.hostname], "connection": connection, "reply": True, "timeout": 30}
-        (reply,) = current_app.control.broadcast("cancelled_timers", **asked)
+    (reply,) = current_app.control.broadcast("cancelled_timers", destination=[member.hostname], reply=True, timeout=30)
     return reply[member.hostname]
 
 
