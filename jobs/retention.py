@@ -45,6 +45,7 @@ LEFTOVERS = {
         verb = 'edit' AND EXISTS (SELECT FROM teei_jobs_cursor WHERE id = c.cursor_id AND periodic_task_id IS NOT NULL)
     )""",
     "pause": "until < %(cutoff)s",
+    "submission": "at < %(cutoff)s",
     "node": "last_seen < %(cutoff)s",
     "pinnedtable": """id < (SELECT max(id) FROM teei_jobs_pinnedtable WHERE applied)
         AND NOT EXISTS (SELECT FROM teei_jobs_node WHERE "table" = c.digest)""",

@@ -62,6 +62,10 @@ class OnRuns(ById):
     def candidates(cls) -> QuerySet[Any]:
         return history.runs().order_by("slot")
 
+    def state_of(self, target: Any) -> object:
+        """A run that only goes from waiting to running is still the run that was meant."""
+        return target.outcome, target.unsettled, target.ended_at and target.ended_at.timestamp()
+
     @property
     def any_uncertain(self) -> bool:
         return any(run.outcome == RunOutcome.UNCERTAIN for run in self.targets)

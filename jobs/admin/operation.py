@@ -1,7 +1,9 @@
 """An operation's page, for both admins: it says what will happen, asks why, does it, and says what was refused."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from django import forms
@@ -10,9 +12,14 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
+from teei.jobs.admin.once import once
 from teei.jobs.errors import Refused
 
 REFUSALS_SHOWN = 10
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
 
 
 class Operation(forms.Form):
@@ -35,12 +42,32 @@ class Operation(forms.Form):
     def __init__(self, targets: Sequence[Any], data: Any = None) -> None:
         super().__init__(data)
         self.targets = targets
+        # None if no page asked first.
+        shown = self.data.get("_shown")
+        self._confirmed = None if shown is None else dict(each.partition(":")[::2] for each in shown.split())
         self.fields["why"].required = self.needs_reason
         self.fields["why"].help_text = "Optional. " * (not self.needs_reason) + "It is logged with your name."
         self.order_fields([name for name in self.fields if name != "why"])
 
     def apply(self, target: Any, **signature: Any) -> None:
         raise NotImplementedError
+
+    def state_of(self, target: Any) -> object:
+        """What must not change between the question and the answer. It is compared by its `repr`."""
+        return None
+
+    @cached_property
+    def shown(self) -> str:
+        """What this page asks about. It comes back with the answer."""
+        return " ".join(f"{self._name(target)}:{_digest(self.state_of(target))}" for target in self.targets)
+
+    def require_as_shown(self, target: Any) -> None:
+        if self._confirmed is None:
+            return
+        if self._name(target) not in self._confirmed:
+            raise Refused("It was not in the selection that you were shown.")
+        if self._confirmed[self._name(target)] != _digest(self.state_of(target)):
+            raise Refused("It has changed since you were shown it. Look again before you confirm.")
 
     def describe(self, targets: Sequence[Any]) -> str:
         """Some of its targets, in a sentence."""
@@ -63,10 +90,13 @@ class Operation(forms.Form):
         refusals: Counter[str] = Counter()
         for target in self.targets:
             try:
+                self.require_as_shown(target)
                 self.apply(target, **self.signature(request))
                 done.append(target)
             except Refused as refusal:
                 refusals[str(refusal)] += 1
+        if gone := set(self._confirmed or ()) - set(map(self._name, self.targets)):
+            refusals["It has been deleted, or has left the selection."] = len(gone)
         shown = dict(refusals.most_common(REFUSALS_SHOWN))
         if not done:
             self.add_error(None, forms.ValidationError(list(shown)))
@@ -77,6 +107,9 @@ class Operation(forms.Form):
         if more := refusals.total() - sum(shown.values()):
             messages.warning(request, f"Left {more:,} more alone.")
         return True
+
+    def _name(self, target: Any) -> str:
+        return _digest(getattr(target, "pk", target))
 
     def _count(self, number: int) -> str:
         return f"the {self.noun}" if len(self.targets) == 1 else f"{number:,} {self.noun}{'s' * (number != 1)}"
@@ -92,16 +125,29 @@ class OperationPages(admin.ModelAdmin):
     def ask_then_do(
         self, request: HttpRequest, make_form: Callable[[Any], Operation], back: str, *, confirmed: bool, **context: Any
     ) -> HttpResponse:
-        """The caller has checked the user's permission. Only a POST can do anything."""
-        try:
-            form = make_form(request.POST if confirmed and request.method == "POST" else None)
-        except Refused as refusal:
-            messages.error(request, str(refusal))
-            return redirect(back)
-        if form.is_valid() and form.perform(request):
-            return redirect(self.address(*form.destination) if form.destination else back)
-        context |= {"frame": self.frame, "title": form.title, "form": form, "back": back}
-        return self.page(request, form.template, context)
+        """The caller has checked the user's permission. Only a POST can do anything, and only once."""
+        data = request.POST if confirmed and request.method == "POST" else None
+
+        def answer() -> HttpResponse:
+            try:
+                form = make_form(data)
+            except Refused as refusal:
+                messages.error(request, str(refusal))
+                return redirect(back)
+            if form.is_valid() and form.perform(request):
+                return redirect(self.address(*form.destination) if form.destination else back)
+            page = {**context, "frame": self.frame, "title": form.title, "form": form, "back": back}
+            return self.page(request, form.template, page)
+
+        return answer() if data is None else once(request, answer, back)
+
+    def response_action(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse | None:
+        """For the list's actions that ask nothing first."""
+        act = partial(super().response_action, request, *args, **kwargs)
+        return act() if "_apply" in request.POST else once(request, act)
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return once(request, partial(super().changeform_view, request, *args, **kwargs))
 
     def address(self, name: str, *args: Any) -> str:
         return reverse(f"admin:{name}", args=args, current_app=self.admin_site.name)

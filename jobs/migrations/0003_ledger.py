@@ -156,6 +156,19 @@ class Migration(migrations.Migration):
                 null=True,
             ),
         ),
+        migrations.CreateModel(
+            name="Submission",
+            fields=[
+                ("id", models.UUIDField(help_text="A digest of the request.", primary_key=True, serialize=False)),
+                ("at", models.DateTimeField()),
+                (
+                    "destination",
+                    models.TextField(db_default="", help_text="Where its answer led. Empty until it has finished."),
+                ),
+                ("said", models.TextField(db_default="")),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
         migrations.RunPython(create, drop),
         migrations.RunPython(migrations.RunPython.noop, lock),
     ]

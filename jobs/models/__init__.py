@@ -1,4 +1,4 @@
-from teei.jobs.models.actions import Action, Pause
+from teei.jobs.models.actions import Action, Pause, Submission
 from teei.jobs.models.cursors import Cursor, PinnedTable
 from teei.jobs.models.keys import Alias, Key
 from teei.jobs.models.nodes import Lease, Node
@@ -26,6 +26,7 @@ __all__ = [
     "RunSummary",
     "Skip",
     "Step",
+    "Submission",
     "Sweep",
     "Ticket",
 ]

@@ -39,3 +39,12 @@ class Action(Model):
 
     class Meta(Model.Meta):
         ordering = ["at"]
+
+
+class Submission(Model):
+    """A form that was posted in the admin, kept so that posting it again does nothing."""
+
+    id = models.UUIDField(primary_key=True, help_text="A digest of the request.")
+    at = models.DateTimeField()
+    destination = models.TextField(db_default="", help_text="Where its answer led. Empty until it has finished.")
+    said = models.TextField(db_default="")

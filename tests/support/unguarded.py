@@ -149,6 +149,9 @@ REMOVALS = {
     "giving back": replaced("compat.redis_unacked.Receipts._write", lambda *_: None),
     "dropping timers": replaced("compat.timers.drop_cancelled", lambda _: None),
     "hiding arguments": replaced("compat.sentry._without_arguments", lambda event, hint: event),
+    # The admin
+    "submitting once": replaced("ledger.submissions.earlier", lambda _: None),
+    "acting on what was shown": replaced("admin.operation.Operation.require_as_shown", lambda *_: None),
 }
 
 
