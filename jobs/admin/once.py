@@ -52,6 +52,6 @@ def once(request: HttpRequest, view: Callable[[], Any], back: str = "") -> HttpR
 def _messages(request: HttpRequest) -> list[str]:
     """Those that wait to be shown, which they still will be."""
     storage: Any = messages.get_messages(request)
-    texts = [strip_tags(each.message) if isinstance(each.message, SafeData) else str(each) for each in storage]
+    texts = [strip_tags(str(each)) if isinstance(each.message, SafeData) else str(each) for each in storage]
     storage.used = False
     return texts
