@@ -3,12 +3,14 @@
 from typing import Any
 
 from django.apps import apps
+from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
 
 from teei.health import conf
 from teei.health.watchdog import channels
 from teei.jobs import conf as jobs_conf
+from teei.jobs.compat import sentry
 from teei.jobs.outbox.http import parse_url
 
 
@@ -39,6 +41,20 @@ def check_addresses(**_: Any) -> list[CheckMessage]:
         if "@" not in address:
             found.append(Warning(f"{address!r} is not an email address.", obj="HEALTH_ALERT_EMAILS", id="teei.W102"))
     return found
+
+
+@checks.register("health")
+def check_sentry_monitors(**_: Any) -> list[CheckMessage]:
+    value, chosen = getattr(settings, "HEALTH_SENTRY_MONITORS", None), conf.sentry_monitors()
+    is_readable = isinstance(value, int | str | list | tuple | set | frozenset | None)
+    if not is_readable or (conf.AS_THE_SDK in chosen and len(chosen) > 1):
+        message = f"It must be True, False, a list of names, or {conf.AS_THE_SDK!r} alone."
+        return [Warning(message, obj="HEALTH_SENTRY_MONITORS", id="teei.W110")]
+    if value in (None, "") and sentry.monitors_beat_tasks():
+        message = "Sentry's monitor_beat_tasks does nothing under teei, whose own monitors may have other slugs."
+        hint = f"Set HEALTH_SENTRY_MONITORS to {conf.AS_THE_SDK!r} to keep the SDK's monitors, or to True for teei's."
+        return [Warning(message, hint=hint, id="teei.W111")]
+    return []
 
 
 @checks.register("health", deploy=True)

@@ -4,6 +4,9 @@ import re
 
 from django.conf import settings
 
+#: The value of HEALTH_SENTRY_MONITORS that keeps the monitors of the SDK's option of this name.
+AS_THE_SDK = "monitor_beat_tasks"
+
 
 def token() -> str:
     return _text("HEALTH_TOKEN")
@@ -23,6 +26,17 @@ def webhooks() -> list[str]:
 
 def peers() -> list[str]:
     return _list("HEALTH_PEERS")
+
+
+def sentry_monitors() -> list[str]:
+    """Patterns of names, in lower case. What cannot be read is taken as unset, and a check says so."""
+    value = getattr(settings, "HEALTH_SENTRY_MONITORS", None)
+    word = str(value).strip().lower()
+    if value is not None and word in ("false", "off", "no", "none", "0"):
+        return []
+    if word in ("", "true", "on", "yes", "all", "1") or not isinstance(value, str | list | tuple | set | frozenset):
+        return ["*"]
+    return [name.lower() for name in _list("HEALTH_SENTRY_MONITORS", r"[,;\n]")]
 
 
 def _text(name: str) -> str:

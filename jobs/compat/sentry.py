@@ -29,6 +29,21 @@ def dsn() -> str | None:
     return _sdk().get_client().dsn if is_on() else None
 
 
+def monitors_beat_tasks() -> bool:
+    return bool(getattr(_celery_integration(), "monitor_beat_tasks", False))
+
+
+def excludes(name: str) -> bool:
+    """Whether the SDK's `exclude_beat_tasks` leaves this periodic task out."""
+    from sentry_sdk.utils import match_regex_list
+
+    return match_regex_list(name, getattr(_celery_integration(), "exclude_beat_tasks", None))
+
+
+def _celery_integration() -> Any:
+    return _sdk().get_client().get_integration("celery") if is_on() else None
+
+
 def own_scope() -> AbstractContextManager[object]:
     return _sdk().isolation_scope() if is_on() else nullcontext()
 

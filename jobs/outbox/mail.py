@@ -1,6 +1,7 @@
 """Email, through the backend that Django is set to use."""
 
 import smtplib
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -29,14 +30,14 @@ def mail(run: Run, message: dict[str, Any], only: list[str] | None = None) -> No
     try:
         refused = deliver(email, timeout=min(settings.EMAIL_TIMEOUT or 60, run.remaining))
     except smtplib.SMTPRecipientsRefused as error:
-        raise failure(list(error.recipients.values())) from None
+        raise failure(error.recipients.values(), is_final_for_recipient) from None
     except (smtplib.SMTPSenderRefused, smtplib.SMTPDataError) as error:
-        raise failure([(error.smtp_code, error.smtp_error)]) from None
+        raise failure([(error.smtp_code, error.smtp_error)], is_final) from None
     except OSError as error:  # Also a refused login: the mail goes out once the settings are mended.
         raise NotDispatched(f"The mail server did not take the message: {error}") from None
 
     # Others have the message by now, so those who were put off get a run of their own, not a retry of this one.
-    if put_off := [address for address, (code, _) in refused.items() if not is_final(code)]:
+    if put_off := [address for address, (code, _) in refused.items() if not is_final_for_recipient(code)]:
         mail.using(key=run.idempotency_key("put off")).enqueue(message=message, only=put_off)
     if final := [f"{address} ({quote(*answer)})" for address, answer in refused.items() if address not in put_off]:
         run.degrade(f"The message was sent, but the mail server refused {', '.join(final)}.")
@@ -64,15 +65,20 @@ def note_refusals(smtp: object) -> Refusals:
     return refused
 
 
-def failure(answers: list[tuple[int, Any]]) -> Exception:
+def failure(answers: Collection[tuple[int, Any]], is_for_good: Callable[[int], bool]) -> Exception:
     said = "; ".join(sorted({quote(*answer) for answer in answers}))
-    if all(is_final(code) for code, _ in answers):
+    if all(is_for_good(code) for code, _ in answers):
         return GiveUp(f"The mail server refused the message for good: {said}")
     return RetryLater(f"The mail server put the message off: {said}")
 
 
 def is_final(code: int) -> bool:
     return 500 <= code < 600 and code != 530  # 530 asks for a login, which says nothing against this message.
+
+
+def is_final_for_recipient(code: int) -> bool:
+    """Some servers say 552 for "too many recipients", so RFC 5321 (4.5.3.1.10) has a client read it as 452."""
+    return is_final(code) and code != 552
 
 
 def quote(code: int, text: bytes) -> str:

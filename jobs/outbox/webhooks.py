@@ -3,6 +3,8 @@
 import base64
 import hmac
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from teei.jobs.api.decorator import job
@@ -12,7 +14,9 @@ from teei.jobs.errors import GiveUp, NotDispatched, RetryLater
 from teei.jobs.outbox.endpoints import check_setting, check_url, freeze_body, post, read_setting, retry_after
 from teei.jobs.outbox.policy import FOR_A_DAY, require_key
 
-PASSING_REFUSALS = {408, 425, 429}
+PREFIX = "whsec_"
+#: With 409, a receiver that honours Idempotency-Key says that it is still at work on an earlier attempt.
+PASSING_REFUSALS = {408, 409, 421, 423, 425, 429}
 
 
 def send_webhook(
@@ -65,21 +69,32 @@ def webhook(
 def signing_keys(setting: str) -> list[bytes]:
     """The setting holds one secret, or a list of them while one replaces another."""
     value = read_setting(setting)
-    secrets = [secret.strip() for secret in ([value] if isinstance(value, str) else value)]
+    secrets = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
     try:
-        keys = [decode(secret) for secret in secrets]
-    except ValueError:
-        raise NotDispatched(f"A secret in {setting} starts with whsec_ but is not base64 after it.") from None
-    if not all(keys):
-        raise NotDispatched(f"A secret in {setting} is empty, so nothing was sent. Remove it or give it a value.")
-    return keys
+        return [key for secret in secrets for key in keys_of(secret)]
+    except ValueError as fault:
+        raise NotDispatched(f"A secret in {setting} {fault}, so nothing was sent.") from None
 
 
-def decode(secret: str) -> bytes:
-    if not secret.startswith("whsec_"):
-        return secret.encode()
-    encoded = secret.removeprefix("whsec_")
-    return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+def keys_of(secret: object) -> list[bytes]:
+    if not isinstance(secret, str | bytes):
+        raise ValueError("is not text")
+    if secret.strip() in ("", b"", PREFIX):
+        raise ValueError("is empty")
+    if isinstance(secret, bytes):
+        return [secret]
+    text = secret.strip()
+    if text.startswith(PREFIX):
+        encoded = text.removeprefix(PREFIX)
+        try:
+            return [base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)]
+        except ValueError:
+            raise ValueError(f"starts with {PREFIX} but is not base64 after it") from None
+    # A stock library decodes it even without the prefix, while a receiver's own code may take it as it stands.
+    keys = [text.encode(errors="surrogateescape")]
+    with suppress(ValueError):
+        keys.append(base64.b64decode(text + "=="))
+    return [key for key in keys if key]
 
 
 def sign(key: bytes, content: str) -> str:

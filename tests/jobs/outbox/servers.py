@@ -103,6 +103,7 @@ class MailServer:
         self.received = []
         self.offered = []
         self.refusals = {}
+        self.most_recipients, self.too_many = 1000, "452 Too many recipients"
         self.controller = None
 
     def start(self):
@@ -120,6 +121,8 @@ class MailServer:
         return self.refusals.get("MAIL", "250 OK")
 
     async def handle_RCPT(self, server, session, envelope, address, options):
+        if len(envelope.rcpt_tos) >= self.most_recipients:
+            return self.too_many
         if address not in self.refusals:
             envelope.rcpt_tos.append(address)
         return self.refusals.get(address, "250 OK")

@@ -56,7 +56,14 @@ def test_a_rollback_takes_the_mail_back_which_sending_directly_cannot(worker, sm
 
 
 @pytest.mark.parametrize(
-    "refusals", [{"DATA": "451 Try later"}, {"ann@example.org": "450 Greylisted"}, {"MAIL": "530 Log in first"}]
+    "refusals",
+    [
+        {"DATA": "451 Try later"},
+        {"ann@example.org": "450 Greylisted"},
+        {"ann@example.org": "421 Shutting down"},
+        {"ann@example.org": "552 Too many recipients"},
+        {"MAIL": "530 Log in first"},
+    ],
 )
 def test_a_passing_refusal_is_retried_with_the_same_message_id(worker, smtp, refusals):
     smtp.refusals = refusals
@@ -79,6 +86,25 @@ def test_a_final_refusal_is_not_retried(worker, smtp, refused):
 
     assert handle.outcome == "failed"
     assert "refused the message for good: 550 Never" in last_reason(handle)
+
+
+@pytest.mark.parametrize("refused", ["MAIL", "DATA"])
+def test_a_message_that_is_too_large_is_not_retried(worker, smtp, refused):
+    smtp.refusals = {refused: "552 Too large"}
+    handle = send_mail(hello(), key="k")
+    worker.run_due()
+
+    assert (handle.outcome, endings(handle)) == ("failed", ["failed"])
+
+
+@pytest.mark.parametrize("code", [452, 552])
+def test_more_recipients_than_the_server_takes_at_once_get_one_copy_each(worker, smtp, code):
+    smtp.most_recipients, smtp.too_many = 100, f"{code} Too many recipients"
+    everyone = [f"member{number}@example.org" for number in range(250)]
+    send_mail(hello(*everyone), key="k")
+
+    assert worker.run_due() == ["succeeded"] * 3
+    assert [address for message in smtp.received for address in message.recipients] == everyone
 
 
 def test_when_only_some_are_refused_the_rest_get_one_copy_each(worker, smtp):

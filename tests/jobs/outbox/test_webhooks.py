@@ -43,7 +43,25 @@ def test_each_of_several_secrets_signs(worker, web, settings):
     assert verify(NEW, web.received[0]) == verify(OLD, web.received[0]) == {"event": "joined"}
 
 
-@pytest.mark.parametrize("status", [408, 429, 500, 503])
+@pytest.mark.parametrize("secret", ["bmV3IHNlY3JldA==", "bmV3IHNlY3JldA", "url-safe_token-1234", b"\xff raw bytes"])
+def test_a_stock_library_verifies_with_the_same_secret_though_it_lacks_its_prefix(worker, web, settings, secret):
+    settings.HOOK_SECRET = secret
+    send(web.url, secret_setting="HOOK_SECRET")
+    worker.run_due()
+
+    assert verify(secret, web.received[0]) == {"event": "joined"}
+
+
+@pytest.mark.parametrize("secret", ["bmV3IHNlY3JldA==", "hunter2", "grüß dich", "!!!"])
+def test_a_receiver_that_takes_such_a_secret_as_it_stands_verifies_too(worker, web, settings, secret):
+    settings.HOOK_SECRET = secret
+    send(web.url, secret_setting="HOOK_SECRET")
+    worker.run_due()
+
+    assert verify(secret.encode(), web.received[0]) == {"event": "joined"}
+
+
+@pytest.mark.parametrize("status", [408, 409, 421, 423, 429, 500, 503])
 def test_a_retry_has_the_same_id_and_another_webhook_does_not(worker, web, status):
     web.replies = [answer(status), answer(204)]
     handle = send(web.url)
@@ -74,7 +92,7 @@ def test_retry_after_is_honoured(worker, web, header, least, most):
     assert least <= skip_wait() < most
 
 
-@pytest.mark.parametrize("status", [301, 400, 404, 410])
+@pytest.mark.parametrize("status", [301, 400, 404, 410, 422])
 def test_a_final_refusal_is_not_retried(worker, web, status):
     web.replies = [answer(status, headers={"Location": web.url})]
     handle = send(web.url)
@@ -120,7 +138,7 @@ def test_secrets_are_used_but_neither_stored_nor_logged(worker, web, settings, c
     assert "hunter" not in Run.objects.get().arguments + everything_said(caplog)
 
 
-@pytest.mark.parametrize("secret", ["", [""], "whsec_not base64!"])
+@pytest.mark.parametrize("secret", ["", [""], "whsec_", "whsec_not base64!", [NEW, None], 1234])
 def test_without_a_usable_secret_it_waits_rather_than_go_unsigned(worker, web, settings, secret):
     settings.HOOK_SECRET = secret
     handle = send(web.url, secret_setting="HOOK_SECRET")
