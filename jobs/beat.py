@@ -7,6 +7,7 @@ from celery import beat
 
 from teei.jobs import conf, db, retention
 from teei.jobs.compat import support
+from teei.jobs.db import own
 from teei.jobs.owner.election import Candidate
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
@@ -28,6 +29,7 @@ class Scheduler(beat.Scheduler):
         """Not called for the second instance, which Celery builds only to print its banner."""
         support.require(self.app)
         db.require_postgresql()
+        own.take()
         if not conf.armed():
             logger.warning("JOBS_ARMED arms nothing here, so this beat schedules nothing. To arm it, set it to ['*'].")
         elif conf.deployment() != conf.owner():

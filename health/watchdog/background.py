@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from django.db import connections
 
 from teei.jobs import db
+from teei.jobs.db import own
 
 logger = logging.getLogger("health")
 
@@ -22,6 +23,7 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
     def run() -> None:
         try:
             try:
+                own.take()
                 value = work()
             finally:
                 connections.close_all()

@@ -5,23 +5,32 @@ from typing import Any
 
 import psycopg
 from django.core.exceptions import ImproperlyConfigured
-from django.db import InterfaceError, OperationalError, connections, transaction
+from django.db import InterfaceError, InternalError, OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
 from teei.jobs import conf
 from teei.jobs.compat import surroundings, wire
+from teei.jobs.db.read_committed import PREFIX
 
-#: What a stopped, restarted or unreachable server raises.
-OUTAGE = (OperationalError, InterfaceError)
+#: From a server that is stopped, unreachable, read-only, or out of connections or disk; or from an empty pool.
+OUTAGE = (OperationalError, InterfaceError, InternalError)
+
+READ_ONLY = "25006"
 
 _TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 
 
+def sqlstate(error: BaseException) -> str:
+    """Empty unless the server refused a statement."""
+    return getattr(error.__cause__, "sqlstate", None) or ""
+
+
 def is_outage(error: BaseException) -> bool:
     """Django files some refusals of one statement under outages too: a value too large, a lock, a timeout."""
-    state = getattr(error.__cause__, "sqlstate", None) or ""
-    return isinstance(error, OUTAGE) and not state.startswith(("54", "55P03", "57014"))
+    if isinstance(error, InternalError):
+        return sqlstate(error) == READ_ONLY
+    return isinstance(error, OUTAGE) and not sqlstate(error).startswith(("54", "55P03", "57014"))
 
 
 def connection() -> BaseDatabaseWrapper:
@@ -74,7 +83,7 @@ def call(sql: str, /, **params: Any) -> list[dict[str, Any]]:
         if not hasattr(raw, "teei_wire"):
             raw.teei_wire = wire.Wire(read_times_in_c(raw.cursor()))
         with django.wrap_database_errors:
-            return raw.teei_wire.rows(first, sql, params)
+            return raw.teei_wire.rows(first + PREFIX if raw.autocommit else first, sql, params)
     if first:
         script(first)
     return rows(sql, **params)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from django.db import OperationalError
+
 from teei.jobs import db
 
 T = TypeVar("T")
@@ -17,9 +19,9 @@ def together_or_alone(
     try:
         with db.atomic():
             work(items)
-    except db.OUTAGE:
-        raise
     except Exception as error:
+        if isinstance(error, OperationalError) or db.is_outage(error):  # A lock or a timeout is no row's fault either.
+            raise
         if len(items) == 1:
             give_up(items[0], error)
         else:

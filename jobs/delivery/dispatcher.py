@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from teei.jobs import db
 from teei.jobs.compat.tasks import this_app
+from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery import admission, losses, sending
 from teei.jobs.delivery.broker import BrokerDown
@@ -39,6 +40,7 @@ class Dispatcher(threading.Thread):
         self._hooks.stop()
 
     def run(self) -> None:
+        own.take()
         self._app.set_current()
         while not self._stopped:
             self._woken.clear()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from teei.jobs import db
 from teei.jobs.compat import green
+from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
 
 RENEWALS_PER_LEASE = 4
@@ -55,6 +56,7 @@ class Heartbeat:
             self._pulses.discard(pulse)
 
     def _beat(self) -> None:
+        own.take()
         was_busy = False
         while (pulses := self._wait()) is not None:
             if was_busy and not pulses:

@@ -11,6 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from teei.jobs import conf, db
+from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery import admission, sending
 from teei.jobs.delivery.broker import BrokerDown
@@ -83,6 +84,7 @@ class Reporter(threading.Thread):
         self.join(timeout=3)
 
     def run(self) -> None:
+        own.take()
         self._consumer.app.set_current()
         report_at = 0.0
         while not self._stopped:
@@ -139,8 +141,8 @@ class Reporter(threading.Thread):
             self._losses.look(now, self._queues)
 
     def _top_up(self) -> None:
-        own = {self._presence.id: (self._queues, self._fetched.demand)}
-        sending.send_ready(admission.LONGEST_QUEUE, queues=self._queues, enqueued_only=True, own=own)
+        itself = {self._presence.id: (self._queues, self._fetched.demand)}
+        sending.send_ready(admission.LONGEST_QUEUE, queues=self._queues, enqueued_only=True, own=itself)
         self._sending.ended()
 
     @staticmethod

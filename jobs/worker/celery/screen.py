@@ -18,6 +18,7 @@ from kombu.utils.functional import LRUCache
 
 from teei.jobs import db
 from teei.jobs.compat import strategies, ticks
+from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery.messages import RUN_HEADER, SENT_HEADER, UNWATCHED_HEADER
 from teei.jobs.ledger.claim import TURN_AWAY
@@ -62,6 +63,7 @@ class Asker:
         return bool(wait([self._last], PATIENCE).done) and self._last.result()
 
     def _serve(self) -> None:
+        own.take()
         while True:
             question, answer = self._questions.get()
             answer.set_result(self._ask(question))
@@ -69,8 +71,6 @@ class Asker:
     def _ask(self, question: Callable[[], bool]) -> bool:
         try:
             answer = not db.unfit() and question()
-            if getattr(db.connection(), "pool", None):  # Tasks that run in this process may need it.
-                db.connection().close()
         except Exception as error:
             self._outage.failed(error, expected=isinstance(error, db.OUTAGE))
             db.disconnect()
