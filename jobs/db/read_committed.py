@@ -2,14 +2,14 @@
 
 from typing import Any, Self
 
-from django.db.backends.postgresql import base
+import psycopg
 from psycopg.pq import TransactionStatus
 
 #: Statements that are sent together share a transaction, so this costs no round trip and leaves nothing on the session.
 PREFIX = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
 
 
-class Cursor(base.Cursor):
+class Cursor(psycopg.ClientCursor[Any]):
     """Outside a transaction, its statements are READ COMMITTED whatever the database's default is."""
 
     def execute(self, query: Any, *args: Any, **kwargs: Any) -> Self:
