@@ -10,6 +10,11 @@ def storable(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
 
 
+def printable(text: str) -> str:
+    """A name or a reason is text: it may not move the cursor or colour the terminal."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def summary(error: BaseException) -> str:
     """An exception in one line."""
     try:

@@ -13,7 +13,7 @@ from django_celery_beat.models import PeriodicTask
 
 from teei.jobs.errors import Refused
 from teei.jobs.schedule.rows import periodic_tasks
-from teei.jobs.text import suggest
+from teei.jobs.text import printable, suggest
 
 
 def add_signature(parser: ArgumentParser) -> None:
@@ -78,8 +78,7 @@ def when(instant: datetime | None) -> str:
 
 
 def print_table(command: BaseCommand, header: Sequence[str], lines: Iterable[Sequence[object]]) -> None:
-    # A name or a reason is text: it may not move the cursor or colour the terminal.
-    table = [["".join(c if c.isprintable() else " " for c in str(cell)) for cell in line] for line in (header, *lines)]
+    table = [[printable(str(cell)) for cell in line] for line in (header, *lines)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table:
         command.stdout.write("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from teei.jobs import operations
 from teei.jobs.cli import common
+from teei.jobs.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,5 +28,6 @@ def add_scope(parser: ArgumentParser) -> None:
 def handle(command: BaseCommand, name: str | None, group: str | None, until: str | None, **options: Any) -> None:
     task = common.periodic_task(name) if name else None
     end = common.moment(until, timezone.get_current_timezone()) if until else None
-    operations.pause(task, group=group, until=end, **common.signature(options))
-    command.stdout.write(f"Paused {task.name if task else group} until {common.when(end) if end else 'it is resumed'}.")
+    caveat = operations.pause(task, group=group, until=end, **common.signature(options))
+    done = f"Paused {task.name if task else group} until {common.when(end) if end else 'it is resumed'}."
+    command.stdout.write(printable(caveat or done))

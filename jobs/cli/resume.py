@@ -10,6 +10,7 @@ from django.core.management.base import BaseCommand
 
 from teei.jobs import operations
 from teei.jobs.cli import common, pause
+from teei.jobs.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,5 +19,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def handle(command: BaseCommand, name: str | None, group: str | None, **options: Any) -> None:
     task = common.periodic_task(name) if name else None
-    operations.resume(task, group=group, **common.signature(options))
-    command.stdout.write(f"Resumed {task.name if task else group}.")
+    caveat = operations.resume(task, group=group, **common.signature(options))
+    command.stdout.write(printable(caveat or f"Resumed {task.name if task else group}."))

@@ -20,10 +20,10 @@ WITH gap AS (
 ), joined AS (
     UPDATE teei_jobs_run r SET until = gap.last, slots = r.slots + gap.count, ended_at = statement_timestamp()
     FROM gap, LATERAL (
-        SELECT id, skip FROM teei_jobs_run
+        SELECT id, skip, reason FROM teei_jobs_run
         WHERE cursor_id = gap.cursor_id AND origin = 'schedule' AND slot < gap.first ORDER BY slot DESC LIMIT 1
     ) previous
-    WHERE gap.may_join AND previous.skip = gap.skip AND r.id = previous.id
+    WHERE gap.may_join AND previous.skip = gap.skip AND previous.reason = gap.reason AND r.id = previous.id
     RETURNING gap.id
 )
 INSERT INTO teei_jobs_run (id, job, cursor_id, zone, origin, slot, until, slots, outcome, skip, reason,
@@ -85,6 +85,8 @@ class Gap:
     cursor: Cursor
     span: Span
     skip: Skip
+    #: If there is more to say than the label of `skip`.
+    reason: str = ""
 
 
 def record(gaps: Sequence[Gap]) -> None:
@@ -99,7 +101,7 @@ def record(gaps: Sequence[Gap]) -> None:
                 "zone": gap.cursor.zone,
                 "outcome": RunOutcome.UNDISPATCHED if gap.skip == Skip.UNANSWERED else RunOutcome.SKIPPED,
                 "skip": gap.skip,
-                "reason": f"{gap.skip.label}.",
+                "reason": gap.reason or f"{gap.skip.label}.",
                 "first": gap.span.first,
                 "last": gap.span.last,
                 "count": gap.span.count,

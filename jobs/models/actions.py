@@ -22,6 +22,12 @@ class Pause(Model):
     def reaching_past(cls, moment: datetime) -> models.QuerySet["Pause"]:
         return cls.objects.filter(Q(until=None) | Q(until__gt=moment))
 
+    @property
+    def account(self) -> str:
+        """Who paused what, and why, as a sentence."""
+        what = f"Its group, {self.group}, was paused" if self.group else "Paused"
+        return f"{what} by {self.who}: “{self.why}”." if self.why else f"{what} by {self.who}."
+
     def covers(self, cursor_id: int | None, group: str) -> bool:
         return self.group == group if self.cursor_id is None else self.cursor_id == cursor_id
 

@@ -3,7 +3,7 @@
 from teei.jobs.ledger.journal import log
 from teei.jobs.operations.backfilling import LARGE_BACKFILL, LARGEST_BACKFILL, Backfill, backfill
 from teei.jobs.operations.runs import cancel, draft_now, queue, retry, run_now, settle
-from teei.jobs.operations.tasks import cursor_of, pause, reset_to_pinned, resume
+from teei.jobs.operations.tasks import cursor_of, ending, pause, reset_to_pinned, resume
 
 __all__ = [
     "LARGEST_BACKFILL",
@@ -13,6 +13,7 @@ __all__ = [
     "cancel",
     "cursor_of",
     "draft_now",
+    "ending",
     "log",
     "pause",
     "queue",

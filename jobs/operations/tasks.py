@@ -1,7 +1,10 @@
 """Pausing a periodic task or a group, and dropping a task's overrides."""
 
 from datetime import datetime
+from typing import Any
 
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import conf, db
@@ -10,7 +13,10 @@ from teei.jobs.ledger.journal import log
 from teei.jobs.models import Cursor, Pause
 from teei.jobs.policies import registry
 from teei.jobs.schedule import cursors, pins, rows
+from teei.jobs.schedule.clamping import clamped_times
 from teei.jobs.text import storable, suggest
+
+NAMED = 10
 
 
 def cursor_of(task: PeriodicTask) -> Cursor:
@@ -35,29 +41,49 @@ def pause(
     until: datetime | None = None,
     who: str,
     why: str = "",
-) -> None:
-    """Skip the slots of a periodic task or a group, and hold back its runs that have not started."""
+) -> str:
+    """Skip the slots of a periodic task or a group, and hold back its runs that have not started.
+
+    Only a resume cuts a pause short. Returns what to say in place of "Paused", if that would mislead.
+    """
     scope, target = _scope(task, group)
     now = db.now()
     if until and until <= now:
         raise Refused(f"{until:%Y-%m-%d %H:%M %Z} has already passed. Give a later time, or none.")
     with db.atomic():
+        if longer := _longest(_locked(scope, now), until):
+            return f"{target} is paused already, and that pause stays. {_in_full(longer)} To shorten it, resume first."
         Pause.reaching_past(now).filter(**scope).update(until=now)
         Pause.objects.create(since=now, until=until, who=storable(who, 200), why=storable(why, 1000), **scope)
         log("pause", target, who, why, cursor_id=scope.get("cursor_id"))
+    if task and until and (wider := _longest(_around(task, until), until)):
+        return f"Paused {target} {ending(until)}, but after that it is still held. {_in_full(wider)}"
+    return ""
 
 
-def resume(task: PeriodicTask | None = None, *, group: str | None = None, who: str, why: str = "") -> None:
-    """The next run is the next slot: those that fell in the pause stay skipped."""
+def resume(task: PeriodicTask | None = None, *, group: str | None = None, who: str, why: str = "") -> str:
+    """The next run is the next slot. Returns what to say in place of "Resumed", if that would mislead."""
     scope, target = _scope(task, group, must_exist=False)
     now = db.now()
     with db.atomic():
-        if not Pause.reaching_past(now).filter(**scope).update(until=now):
-            its_group = task and registry.policy(task.task).group
-            if its_group and Pause.reaching_past(now).filter(group=its_group).exists():
-                raise Refused(f"{target} is paused with its group. Resume the group {its_group!r}.")
+        wider = _longest(_around(task, now), now) if task else None
+        if not _locked(scope, now).update(until=now):
+            if wider:
+                raise Refused(f"{target} is paused with its group. Resume the group {wider.group!r}. {_in_full(wider)}")
             raise Refused(f"{target} is not paused.")
         log("resume", target, who, why, cursor_id=scope.get("cursor_id"))
+    if wider:
+        return f"The pause of {target} has ended, but it is still held. {_in_full(wider)}"
+    if task and not task.enabled:
+        return f"The pause of {target} has ended, but it is disabled. It runs once it is enabled."
+    if not task and (held := _paused_members(scope["group"], now)):
+        names = ", ".join(held[:NAMED]) + f" and {len(held) - NAMED:,} more" * (len(held) > NAMED)
+        return f"Resumed the group {scope['group']}, but for each task that is still held by a pause of its own: {names}."
+    return ""
+
+
+def ending(until: datetime | None) -> str:
+    return f"until {timezone.localtime(until):%Y-%m-%d %H:%M %Z}" if until else "until it is resumed"
 
 
 def reset_to_pinned(task: PeriodicTask, *, who: str, why: str = "") -> None:
@@ -69,7 +95,7 @@ def reset_to_pinned(task: PeriodicTask, *, who: str, why: str = "") -> None:
         log("reset", task.name, who, why, cursor_id=cursor.pk)
 
 
-def _scope(task: PeriodicTask | None, group: str | None, must_exist: bool = True) -> tuple[dict[str, object], str]:
+def _scope(task: PeriodicTask | None, group: str | None, must_exist: bool = True) -> tuple[dict[str, Any], str]:
     if (task is None) == (not group):
         raise Refused("Name either a periodic task or a group.")
     if task:
@@ -78,3 +104,30 @@ def _scope(task: PeriodicTask | None, group: str | None, must_exist: bool = True
     if must_exist and group not in (known := registry.groups()):
         raise Refused(f"No job is in a group called {group!r}.{suggest(group, known)}")
     return {"group": group}, f"Group {group}"
+
+
+def _locked(scope: dict[str, Any], now: datetime) -> QuerySet[Pause]:
+    """Its pauses, which nobody else adds to or ends until the transaction does."""
+    db.rows("SELECT pg_advisory_xact_lock(hashtext('teei:pause'), hashtext(%(scope)s))", scope=ascii(scope))
+    return Pause.reaching_past(now).filter(**scope)
+
+
+def _around(task: PeriodicTask, moment: datetime) -> QuerySet[Pause]:
+    """The pauses that hold a task, and are not its own."""
+    return Pause.reaching_past(moment).filter(group=registry.policy(task.task.strip()).group)
+
+
+@clamped_times()
+def _longest(pauses: QuerySet[Pause], at_least: datetime | None) -> Pause | None:
+    lasting = Q(until=None) | Q(until__gte=at_least) if at_least else Q(until=None)
+    return pauses.filter(lasting).order_by(F("until").desc(nulls_first=True)).first()
+
+
+def _paused_members(group: str, now: datetime) -> list[str]:
+    paused = Pause.reaching_past(now).filter(cursor__periodic_task__isnull=False)
+    found = paused.values_list("cursor__name", "cursor__job")
+    return sorted({name for name, job in found if registry.policy(job).group == group})
+
+
+def _in_full(pause: Pause) -> str:
+    return f"{pause.account} It lasts {ending(pause.until)}."

@@ -21,7 +21,7 @@ from teei.jobs.schedule import rows, slots
 from teei.jobs.schedule.clamping import clamped_times
 from teei.jobs.schedule.slots import INSTANT, Decision, Window
 from teei.jobs.text import summary
-from teei.jobs.timetable import Timetable
+from teei.jobs.timetable import Span, Timetable
 
 logger = logging.getLogger("jobs")
 
@@ -75,7 +75,8 @@ class Firing:
     def __init__(self, cursors: Sequence[Cursor], now: datetime) -> None:
         self._cursors, self._now = cursors, now
         with clamped_times():
-            self._pauses = list(Pause.reaching_past(min((cursor.position for cursor in cursors), default=now)))
+            since = min((cursor.position for cursor in cursors), default=now)
+            self._pauses = list(Pause.reaching_past(since).order_by("pk"))
         self._armed, self._cron_deadline = conf.armed(), current_app.conf.beat_cron_starting_deadline
         self._drafts: list[tuple[Cursor, Draft]] = []
         self._gaps: list[Gap] = []
@@ -124,7 +125,7 @@ class Firing:
         decision = slots.decide(table, slots.start_of(cursor), end, windows, room)
         cursor.position = max(cursor.position, min(decision.position, now))
         cursor.ticked = cursor.ticked or bool(decision.runs or decision.gaps)
-        self._gaps += [Gap(cursor, span, why) for span, why in decision.gaps]
+        self._gaps += [Gap(cursor, span, why, self._reason(cursor, span, why)) for span, why in decision.gaps]
         # Of a backlog, no slot is urgent. Nor is one behind others that wait, which would only make more wait.
         urgent = not takes_all or (len(decision.runs) == 1 and not waiting and decision.position >= end)
         for place, slot in enumerate(decision.runs, waiting):
@@ -135,11 +136,7 @@ class Firing:
 
     def _windows(self, cursor: Cursor, policy: Policy) -> list[Window]:
         now = self._now
-        windows = [
-            Window(Skip.PAUSED, pause.until or now, pause.since)
-            for pause in self._pauses
-            if pause.covers(cursor.pk, policy.group)
-        ]
+        windows = [Window(Skip.PAUSED, pause.until or now, pause.since) for pause in self._pauses_of(cursor)]
         # Another deployment's job is armed there, where its worker decides.
         if policy.belongs_here and not conf.arms(self._armed, policy.group):
             windows.append(Window(Skip.DISARMED, now))
@@ -151,6 +148,15 @@ class Firing:
         for limit in filter(None, (cursor.max_late, policy.max_late, starting_deadline)):
             windows.append(Window(Skip.LATE, now - timedelta(seconds=limit)))
         return windows
+
+    def _pauses_of(self, cursor: Cursor) -> list[Pause]:
+        policy = registry.policy(cursor.job)
+        return [pause for pause in self._pauses if pause.covers(cursor.pk, policy.group)]
+
+    def _reason(self, cursor: Cursor, span: Span, skip: Skip) -> str:
+        """Stored with the skipped slots, which may be kept for longer than their pause."""
+        pauses = self._pauses_of(cursor) if skip == Skip.PAUSED else []
+        return " ".join(pause.account for pause in pauses if pause.since < span.first <= (pause.until or self._now))
 
     def _has_expired(self, cursor: Cursor) -> bool:
         return cursor.ends_at is not None and cursor.ends_at <= self._now

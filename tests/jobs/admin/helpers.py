@@ -47,3 +47,8 @@ def staff(*permissions):
     client = Client()
     client.force_login(user)
     return client
+
+
+def said(page):
+    """The messages at the top of a page."""
+    return [str(message) for message in page.context["messages"]]
