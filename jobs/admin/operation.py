@@ -49,7 +49,8 @@ class Operation(forms.Form):
         self.fields["why"].help_text = "Optional. " * (not self.needs_reason) + "It is logged with your name."
         self.order_fields([name for name in self.fields if name != "why"])
 
-    def apply(self, target: Any, **signature: Any) -> None:
+    def apply(self, target: Any, **signature: Any) -> str | None:
+        """May return a caveat: what to say of this target in place of `done`, which would mislead."""
         raise NotImplementedError
 
     def state_of(self, target: Any) -> object:
@@ -86,22 +87,29 @@ class Operation(forms.Form):
 
     def perform(self, request: HttpRequest) -> bool:
         """Whether the page is finished with. One refusal does not stop the other targets."""
-        done = []
+        done, caveats = [], []
         refusals: Counter[str] = Counter()
         for target in self.targets:
             try:
                 self.require_as_shown(target)
-                self.apply(target, **self.signature(request))
-                done.append(target)
+                if caveat := self.apply(target, **self.signature(request)):
+                    caveats.append(caveat)
+                else:
+                    done.append(target)
             except Refused as refusal:
                 refusals[str(refusal)] += 1
         if gone := set(self._confirmed or ()) - set(map(self._name, self.targets)):
             refusals["It has been deleted, or has left the selection."] = len(gone)
         shown = dict(refusals.most_common(REFUSALS_SHOWN))
-        if not done:
+        if not done and not caveats:
             self.add_error(None, forms.ValidationError(list(shown)))
             return False
-        messages.success(request, self.done.format(self.describe(done)))
+        if done:
+            messages.success(request, self.done.format(self.describe(done)))
+        for caveat in caveats[:REFUSALS_SHOWN]:
+            messages.warning(request, caveat)
+        if len(caveats) > REFUSALS_SHOWN:
+            messages.warning(request, f"And {len(caveats) - REFUSALS_SHOWN:,} more like these.")
         for reason, count in shown.items():
             messages.warning(request, f"Left {count:,} alone. {reason}")
         if more := refusals.total() - sum(shown.values()):

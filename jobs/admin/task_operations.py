@@ -81,8 +81,11 @@ class RunNow(OnTasks):
 
 
 class Pause(OnTasks):
-    verb, done = "Pause", "Paused {}."
-    explanation = "Slots are recorded as skipped, and runs that have not started wait. An attempt under way finishes."
+    verb = "Pause"
+    explanation = (
+        "Slots are recorded as skipped, and runs that have not started wait. An attempt under way finishes. "
+        "A pause that lasts longer than this one stays as it is."
+    )
     needs_reason = True
 
     until = MomentField(required=False)
@@ -91,16 +94,18 @@ class Pause(OnTasks):
         super().__init__(targets, data)
         self.fields["until"].read_in(timezone.get_current_timezone(), "Leave it empty to pause until someone resumes.")  # type: ignore[attr-defined]
 
-    def apply(self, target: Target, **signature: Any) -> None:
-        operations.pause(**_scope(target), until=self.cleaned_data["until"], **signature)
+    def apply(self, target: Target, **signature: Any) -> str:
+        until = self.cleaned_data["until"]
+        self.done = f"Paused {{}} {operations.ending(until)}."
+        return operations.pause(**_scope(target), until=until, **signature)
 
 
 class Resume(OnTasks):
     verb, done = "Resume", "Resumed {}."
     explanation = "The next run is the next slot. Slots that fell in the pause stay skipped unless you backfill them."
 
-    def apply(self, target: Target, **signature: Any) -> None:
-        operations.resume(**_scope(target), **signature)
+    def apply(self, target: Target, **signature: Any) -> str:
+        return operations.resume(**_scope(target), **signature)
 
 
 class Reset(OnTasks):

@@ -78,7 +78,9 @@ def resume(task: PeriodicTask | None = None, *, group: str | None = None, who: s
         return f"The pause of {target} has ended, but it is disabled. It runs once it is enabled."
     if not task and (held := _paused_members(scope["group"], now)):
         names = ", ".join(held[:NAMED]) + f" and {len(held) - NAMED:,} more" * (len(held) > NAMED)
-        return f"Resumed the group {scope['group']}, but for each task that is still held by a pause of its own: {names}."
+        return (
+            f"Resumed the group {scope['group']}, but for each task that is still held by a pause of its own: {names}."
+        )
     return ""
 
 

@@ -85,7 +85,7 @@ def test_resuming_a_disabled_task_says_that_it_will_not_run(digest):
     assert "is disabled" in jobs("resume", "digest")
 
 
-def test_a_skipped_slot_says_who_paused_what_and_why(admin_client):
+def test_a_skipped_slot_says_who_paused_what_and_why():
     beat = pin("2026-03-02 00:30", digest=entry(crontab(0)))
     operations.pause(group="default", who="ada", why="Migration")
     operations.pause(PeriodicTask.objects.get(), who="bob")
@@ -95,5 +95,4 @@ def test_a_skipped_slot_says_who_paused_what_and_why(admin_client):
     Pause.objects.all().delete()  # As pruning does.
     first, second = Run.objects.order_by("slot")
     assert (first.slots, second.slots, second.reason) == (2, 1, "Paused by bob.")
-    page = admin_client.get(f"/admin/teei_jobs/run/{first.pk}/change/").text
-    assert "Its group, default, was paused by ada: “Migration”" in page
+    assert first.reason == "Its group, default, was paused by ada: “Migration”."
