@@ -17,7 +17,6 @@ from teei.health import checkins, monitors
 from teei.jobs import RetryLater, job, timetable
 from teei.jobs.models import Run
 from teei.jobs.policies.policy import Policy
-from teei.jobs.worker.attempt import Attempt
 from tests.club import tasks as club
 from tests.club.models import Member
 from tests.health import tasks
@@ -75,11 +74,9 @@ def world(scene, web, monkeypatch):
 
 
 @job
-def slow_sweep(run, budget):
-    spent_at = World.current.now + budget * SECOND
-
+def slow_sweep(run, seconds_a_row):
     def visit(member):
-        World.current.move_to(spent_at)
+        World.current.move_to(World.current.now + seconds_a_row * SECOND)
         member.delete()
 
     run.sweep(Member.objects.order_by("pk"), visit)
@@ -98,14 +95,8 @@ def plain_put_off(task):
 
 
 @pytest.fixture
-def one_row_an_attempt(monkeypatch):
-    """The budget goes by the process's own clock, so it is spent here by a row having been visited."""
-    began = {}
-
-    def should_yield(attempt):
-        return began.setdefault(attempt, World.current.now) < World.current.now
-
-    monkeypatch.setattr(Attempt, "should_yield", property(should_yield))
+def one_row_an_attempt(tune):
+    tune("should yield", True)
 
 
 def add_members(count):
