@@ -38,4 +38,5 @@ def items(server, kind):
 
 
 if dsn := getattr(settings, "TEST_SENTRY_DSN", None):
-    start(dsn, integrations=[CeleryIntegration()], auto_enabling_integrations=False)
+    # With the option on, so that the tests of real processes show that it adds no check-in.
+    start(dsn, integrations=[CeleryIntegration(monitor_beat_tasks=True)], auto_enabling_integrations=False)

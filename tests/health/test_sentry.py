@@ -105,6 +105,7 @@ def test_real_workers_check_in_while_running_hide_arguments_and_the_owner_closes
     secret = "-".join(["hunter", "two"])
     cluster.settings.update(
         TEST_SENTRY_DSN=dsn_of(web),
+        HEALTH_SENTRY_MONITORS="monitor_beat_tasks",
         CELERY_IMPORTS=["tests.health.sentry", "tests.health.tasks"],
         JOBS_TASKS={club.held.name: {"attempts": 1, "lease": 3}},
         CELERY_BEAT_SCHEDULE={
