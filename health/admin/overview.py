@@ -1,4 +1,4 @@
-"""The overview: what is wrong, then the machinery, then one page of jobs, worst first."""
+"""The overview: what is wrong, then the machinery and its traffic, then one page of jobs, worst first."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from django.core.paginator import Paginator
 from django.http import QueryDict
 
 from teei.health import verdicts
-from teei.health.admin import incidents, strips
+from teei.health.admin import incidents, strips, traffic
 from teei.health.causes import Cause, Severity, State
 from teei.health.models import Incident
 from teei.health.verdicts import Assessment, Problem, Verdict
@@ -34,6 +34,7 @@ def context(query: QueryDict) -> dict[str, Any]:
         "facts": facts,
         **_headline(assessment, open_incidents),
         **incidents.watchdog(facts.now),
+        "traffic": traffic.context(facts),
         "filters": _filters(matching, shown),
         "page": page,
         "rows": [

@@ -5,7 +5,7 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 
-from teei.health.admin import finder, incidents, job, operations, overview, run
+from teei.health.admin import finder, incidents, job, operations, overview, run, workers
 from teei.health.admin.pages import Pages
 
 
@@ -16,12 +16,16 @@ class OverviewAdmin(Pages):
         return [
             self.route("", self.overview_view, "changelist"),  # The name that the admin's index looks for.
             self.route("", self.overview_view, ""),
+            self.route("workers/", self.workers_view, "workers"),
             self.route("job/", self.job_view, "job"),
             *super().get_urls(),
         ]
 
     def overview_view(self, request: HttpRequest) -> HttpResponse:
         return self.page(request, "teei_health/overview.html", overview.context(request.GET))
+
+    def workers_view(self, request: HttpRequest) -> HttpResponse:
+        return self.page(request, "teei_health/workers.html", workers.context(request.GET))
 
     def job_view(self, request: HttpRequest) -> HttpResponse:
         if context := job.context(request.GET.get("key", "")):

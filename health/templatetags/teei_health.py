@@ -21,10 +21,10 @@ LABELS = {
 }
 #: The tone sets the colour and, unless the state has an icon of its own, the icon.
 TONES = {
-    "ok": ("ok", "healthy", "succeeded", "recovered"),
-    "warning": ("warning", "degraded", "retrying"),
-    "critical": ("critical", "failed", "undispatched", "uncertain", "timed_out", "lost"),
-    "busy": ("running", "continued"),
+    "ok": ("ok", "healthy", "succeeded", "recovered", "owner", "idle"),
+    "warning": ("warning", "degraded", "retrying", "silent"),
+    "critical": ("critical", "failed", "undispatched", "uncertain", "timed_out", "lost", "cut off", "died"),
+    "busy": ("running", "continued", "busy"),
 }
 TONE_OF = {state: tone for tone, states in TONES.items() for state in states}
 ICONS = {"paused": "paused", "unknown": "unknown", "uncertain": "unknown", "waiting": "waiting"}

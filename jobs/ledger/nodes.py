@@ -1,5 +1,7 @@
 """A beat's or a worker's row in the list of nodes, which tells the owner and health who is there."""
 
+import platform
+import socket
 import time
 from typing import Any
 from uuid import uuid4
@@ -7,6 +9,7 @@ from uuid import uuid4
 from django.db.models.functions import Now
 
 from teei.jobs import conf
+from teei.jobs.compat.versions import installed
 from teei.jobs.models import Node
 
 
@@ -14,7 +17,9 @@ class Presence:
     def __init__(self, kind: Node.Kind, name: str, **facts: Any) -> None:
         self.id = uuid4()
         self.name = name
-        self._facts = {"kind": kind, "name": name, **facts}
+        versions = {package: installed(package) for package in ("teei", "Celery", "Django")}
+        versions["Python"] = platform.python_version()
+        self._facts = {"kind": kind, "name": name, "host": socket.gethostname(), "versions": versions, **facts}
         self._reported: dict[str, Any] | None = None
         self._due = 0.0
 

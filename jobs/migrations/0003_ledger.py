@@ -107,6 +107,16 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="node",
+            name="host",
+            field=models.TextField(help_text="Release 1 reports neither this nor its versions.", null=True),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="versions",
+            field=models.JSONField(help_text="Of teei, Python, Django and Celery, by name.", null=True),
+        ),
+        migrations.AddField(
             model_name="run",
             name="context",
             field=models.TextField(

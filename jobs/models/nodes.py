@@ -27,6 +27,8 @@ class Node(Model):
     started_at = models.DateTimeField()
     last_seen = models.DateTimeField()
     stopped = models.BooleanField(default=False)
+    host = models.TextField(null=True, help_text="Release 1 reports neither this nor its versions.")
+    versions = models.JSONField(null=True, help_text="Of teei, Python, Django and Celery, by name.")
     broker_error = models.TextField(default="", help_text="Why it cannot reach the broker. A standby does not try.")
 
     table = models.TextField(default="", help_text="The digest of a beat's pinned table.")

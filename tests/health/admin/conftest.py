@@ -4,6 +4,7 @@ from django.test import Client
 
 from teei.health.models import Alert
 from teei.jobs import operations
+from teei.jobs.models import Node
 from tests.club.models import Member
 from tests.health.admin import jobs
 from tests.health.admin.helpers import key, latest, open_incident, schedule, url
@@ -43,9 +44,11 @@ def every_page(settings, worker):
     facts = {"deployment": "default", "kind": "opened", "title": MARKUP, "message": {}, "created_at": driver.now()}
     Alert.objects.create(incident=incident, channel_label=MARKUP, error=MARKUP, tries=2, **facts)
     operations.settle(latest(MARKUP).pk, who=MARKUP, why=MARKUP)
+    Node.objects.filter(kind="worker").update(name=MARKUP, host=MARKUP, queues=[MARKUP], versions={"teei": MARKUP})
     return [
         url("overview", q=MARKUP[:4]),
         url("overview"),
+        url("overview_workers"),
         *(url("overview_job", key=each) for each in (key(MARKUP), key("w" * 150), f"job:{jobs.fine.name}")),
         *(url("run_change", latest(name).pk) for name in tasks),
         url("run_changelist"),

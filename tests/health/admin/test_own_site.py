@@ -52,7 +52,10 @@ def test_every_link_stays_within_the_site(mixed, office, admin_client):
     assert elsewhere == {"/"}  # Django's "View site".
     assert pages.keys() >= {
         *(f"/office/teei_health/overview/job/?key={kind}" for kind in ("cursor", "job")),
-        *(f"/office/teei_health/{page}/" for page in ("overview", "overview/run", "incident/silence")),
+        *(
+            f"/office/teei_health/{page}/"
+            for page in ("overview", "overview/workers", "overview/run", "incident/silence")
+        ),
         *(f"/office/teei_jobs/{page}/" for page in ("run", "run/", "run/retry")),
         *(f"{TASKS}{page}/" for page in ("load", "groups", "add", "/change", "/pause", "/backfill", "/history")),
     }
