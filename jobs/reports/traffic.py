@@ -3,7 +3,7 @@
 Nothing is counted as runs go by, and no index has an attempt's time: either would cost every run. So this reads the
 attempts themselves, and a bounded number of them:
 
-- A run's id starts with the time it was made. Where few were made in a step, their attempts are read by id, all of them.
+- A run's id starts with the time it was made. Where few were made in a step, all their attempts are read by id.
 - The rest are found by where they lie, since attempts that end together are stored together. Probes across the table
   find the stretches that were written lately. If those have too many pages, every nth is read, and counts n times.
 """

@@ -30,7 +30,7 @@ ORDER BY n
 
 
 def store(count, ago, over=timedelta(0), wait=0.5, made=None, outcome="succeeded", fence=1, now=NOW):
-    """Attempts that started evenly from `ago`, each of a run that was made when it fell due, unless `made` says when."""
+    """Attempts that started evenly from `ago`. Each run was made when it fell due, unless `made` says when."""
     more = {"over": over, "wait": wait, "made": made, "outcome": outcome, "fence": fence}
     driver.sql(ATTEMPTS, count=count, first=now - ago, **more)
 
