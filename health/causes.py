@@ -60,6 +60,9 @@ class Cause(TextChoices):
     ALWAYS_LATE = "always_late", "Slots keep being skipped"
     LONG_PAUSE = "long_pause", "Long pause"
     LONG_RUN = "long_run", "Long run, no limit"
+    HELD_UP = "held_up", "Held up by a run"
+    EXPIRED = "expired", "Not started in time"
+    UNREADABLE = "unreadable", "Unreadable row"
     UNCERTAIN = "uncertain", "Uncertain run"
     FAILED = "failed"
     UNDISPATCHED = "undispatched", "Not dispatched"
@@ -94,6 +97,9 @@ ADVICE = {
     Cause.ALWAYS_LATE: "Give its queue more workers, or raise its max_late or expires.",
     Cause.LONG_PAUSE: "Resume it, or take it out of the schedule if it is no longer wanted.",
     Cause.LONG_RUN: "Cancel the run if it is stuck, and give the task a time_limit.",
+    Cause.HELD_UP: "Read that run's last error. Cancel it, or fix the cause and retry it now.",
+    Cause.EXPIRED: "See why its workers were late. Then retry the runs, or settle them if they no longer matter.",
+    Cause.UNREADABLE: "Correct its periodic task in the admin, or delete it. The log has the traceback.",
     Cause.UNCERTAIN: "Find out whether the run had its effect. Then settle it, or retry it.",
     Cause.FAILED: "Read the failed run's traceback and fix the cause. Then retry the run, or settle it.",
     Cause.UNDISPATCHED: "Check the service that should have taken the work, then retry the run.",

@@ -44,6 +44,7 @@ class Verdict(NamedTuple):
     next_due: datetime | None
     incident_key: str
     quiet: bool = False
+    error: str = ""
 
     @property
     def name(self) -> str:
@@ -111,7 +112,9 @@ def assess(snapshot: Snapshot) -> Assessment:
             if key not in problems or _weight(found) > _weight(problems[key]):
                 problems[key] = _problem(obstacle, found.severity, found.quiet)
         reason, due = sentence(found.clause), _next_due(subject, found)
-        verdicts.append(Verdict(subject, found.state, found.severity, found.cause, reason, due, key, found.quiet))
+        verdicts.append(
+            Verdict(subject, found.state, found.severity, found.cause, reason, due, key, found.quiet, found.error)
+        )
     shared = [replace(problem, affected=tuple(sorted(affected.get(key, ())))) for key, problem in problems.items()]
     return Assessment(
         snapshot,

@@ -9,17 +9,22 @@ from teei.jobs import conf, db
 from teei.jobs.api.decorator import job
 from teei.jobs.api.run import Run
 from teei.jobs.errors import OutOfBudget
+from teei.jobs.ledger import summaries
 from teei.jobs.models import Alias, Key, Ticket
 from teei.jobs.worker import process
 
-BATCH = 1000
+BATCH, SUMMARIES = 1000, 100
 FIRST = UUID(int=0)
 
 # A run's id starts with the time it was made, so old history is a short range of the primary key, whatever its size.
+# The failures in a row of a periodic task stay, so that there is something to retry or settle.
 OLD_RUNS = """
-SELECT id FROM teei_jobs_run
+SELECT id FROM teei_jobs_run r
 WHERE id > %(after)s AND id < %(first_recent_id)s AND outcome IS NOT NULL AND ended_at < %(cutoff)s
-    AND NOT (unsettled AND (key IS NOT NULL OR outcome = 'uncertain'))
+    AND NOT (unsettled AND (key IS NOT NULL OR outcome = 'uncertain' OR EXISTS (
+        SELECT FROM teei_jobs_setback s, teei_jobs_cursor c
+        WHERE s.run_id = r.id AND c.id = r.cursor_id AND c.periodic_task_id IS NOT NULL OFFSET 0
+    )))
 ORDER BY id
 """
 
@@ -32,6 +37,9 @@ WITH runs AS (
     DELETE FROM teei_jobs_sweep WHERE run_id = ANY(ARRAY(TABLE runs)) RETURNING id
 ), steps AS (
     DELETE FROM teei_jobs_step WHERE sweep_id = ANY(ARRAY(TABLE sweeps))
+), outdated AS (
+    UPDATE teei_jobs_marker SET listed = NULL
+    WHERE subject = ANY(ARRAY(SELECT subject FROM teei_jobs_setback WHERE run_id = ANY(ARRAY(TABLE runs)) AND failed))
 )
 SELECT id FROM runs ORDER BY id
 """
@@ -40,6 +48,19 @@ SELECT id FROM runs ORDER BY id
 LEFTOVERS = {
     "badrow": "NOT EXISTS (SELECT FROM teei_jobs_sweep WHERE id = c.sweep_id)",
     "rowclaim": "NOT EXISTS (SELECT FROM teei_jobs_ticket t WHERE t.run_id = c.run_id AND t.fence = c.fence)",
+    # "Degraded since" needs the first, or the first after an older run that a retry may yet turn into a success.
+    "setback": """NOT failed AND slot < %(cutoff)s
+        AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE id = c.run_id OFFSET 0)
+        AND EXISTS (SELECT FROM teei_jobs_setback WHERE subject = c.subject AND NOT failed AND slot < c.slot OFFSET 0)
+        AND NOT EXISTS (
+            SELECT FROM teei_jobs_marker m, coalesce(m.last_success_slot, '-infinity') success, LATERAL (
+                SELECT FROM teei_jobs_run WHERE origin = 'schedule' AND slot > success AND slot < c.slot
+                    AND cursor_id = substring(c.subject FROM '^cursor:([0-9]+)$')::bigint
+                UNION ALL
+                SELECT FROM teei_jobs_run WHERE origin = 'enqueue' AND created_at > success AND created_at < c.slot
+                    AND job = substring(c.subject FROM '^job:(.*)$')
+            ) older WHERE m.subject = c.subject OFFSET 0
+        )""",
     # An edit says who made an override, which lasts as long as its row.
     "action": """at < %(cutoff)s AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE id = c.run_id OFFSET 0) AND NOT (
         verb = 'edit' AND EXISTS (SELECT FROM teei_jobs_cursor WHERE id = c.cursor_id AND periodic_task_id IS NOT NULL)
@@ -85,6 +106,7 @@ def enqueue_if_due() -> None:
     # Bad rows, of which there may be millions to look through, are left over only by pruning their run.
     small = [f"SELECT FROM teei_jobs_{table} c WHERE {old}" for table, old in LEFTOVERS.items() if table != "badrow"]
     anything = " OR ".join(f"EXISTS ({query})" for query in [f"SELECT FROM ({OLD_RUNS} LIMIT 1) r", *small])
+    anything += f" OR EXISTS ({summaries.STALE})"
     if prune.name not in waiting and db.rows(f"SELECT 1 WHERE {anything}", after=FIRST, **_bounds(now)):
         prune.enqueue()
     if expire_keys.name not in waiting and conf.key_ages():
@@ -96,6 +118,7 @@ def prune(run: Run) -> dict[str, int]:
     """Returns how many rows of each table its last turn removed."""
     bounds, removed = _bounds(db.now()), dict.fromkeys(["run", *LEFTOVERS], 0)
     after = FIRST
+    _mend_summaries(run)  # A stale one does not say which runs it needs.
     for table in removed:
         sql = PRUNE_RUNS if table == "run" else PRUNE_LEFTOVERS.format(table=table, condition=LEFTOVERS[table])
         while True:
@@ -107,6 +130,7 @@ def prune(run: Run) -> dict[str, int]:
             if _should_yield(run):
                 raise OutOfBudget
             after = gone[-1].get("id", after)
+    _mend_summaries(run)
     return {table: count for table, count in removed.items() if count}
 
 
@@ -126,6 +150,15 @@ def expire_keys(run: Run, root: str = "", after: str = str(FIRST)) -> int:
                 expire_keys.using(key=run.id).enqueue(name, str(position))
                 return expired
     return expired
+
+
+def _mend_summaries(run: Run) -> None:
+    while True:
+        with run.atomic():
+            if summaries.mend(SUMMARIES) < SUMMARIES:
+                return
+        if _should_yield(run):
+            raise OutOfBudget
 
 
 def _bounds(now: datetime) -> dict[str, Any]:

@@ -15,6 +15,7 @@ SHOWN_BY = {
     Cause.FAILED: "failed",
     Cause.UNCERTAIN: "uncertain",
     Cause.UNDISPATCHED: "undispatched",
+    Cause.EXPIRED: "skipped",
     Cause.RETRYING: "retrying",
     Cause.DEGRADED: "degraded",
 }
@@ -64,6 +65,10 @@ def _culprit(verdict: Verdict, runs: Sequence[Any]) -> Any:
     if verdict.cause == Cause.UNSENDABLE:
         return history.oldest_unsendable(verdict.subject)
     subject, state = verdict.subject, SHOWN_BY.get(verdict.cause)
-    if found := next((run for run in reversed(runs) if run.state == state and not run.skip), None):
+    if found := next((run for run in reversed(runs) if run.state == state and _is_open(run)), None):
         return found
     return state and history.latest_unsettled(subject, state)
+
+
+def _is_open(run: Any) -> bool:
+    return run.unsettled or run.state in ("retrying", "degraded")

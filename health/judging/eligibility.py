@@ -62,7 +62,7 @@ def _broken(subject: Subject) -> Finding | None:
     if not subject.task.problem:
         return None
     clause = f"{subject.name!r} cannot be scheduled: {subject.task.problem}"
-    return Finding(State.FAILING, Severity.CRITICAL, Cause.BROKEN_ROW, clause)
+    return Finding(State.FAILING, Severity.CRITICAL, Cause.BROKEN_ROW, clause, error=subject.task.problem)
 
 
 def _paused(subject: Subject, machinery: Machinery) -> Finding | None:

@@ -25,3 +25,5 @@ class Finding(NamedTuple):
     obstacle: Obstacle | None = None
     #: Worth showing, but no reason to alert yet.
     quiet: bool = False
+    #: What went wrong, in the run's or the row's own words. Subjects of one job that have the same share a cause.
+    error: str = ""

@@ -20,6 +20,8 @@ def lateness(subject: Subject, machinery: Machinery) -> Finding | None:
     if work.unsendable:
         return _unsendable(subject)
     cutoff = now - timedelta(seconds=subject.policy.grace)
+    if stalled := _behind_a_stalled_run(subject, now, cutoff):
+        return stalled
     owed = None if subject.since and subject.since >= cutoff else _owed(subject)
     if not owed or owed >= cutoff:
         return _foreseen(subject, machinery)
@@ -40,7 +42,7 @@ def lateness(subject: Subject, machinery: Machinery) -> Finding | None:
 def _unsendable(subject: Subject) -> Finding:
     """With no grace: a slot may be superseded before that is up, and the skip would seem to be the workers' fault."""
     clause = f"it has {count(subject.work.unsendable, 'run')} whose message cannot be made: {subject.work.send_error}"
-    return Finding(State.FAILING, Severity.CRITICAL, Cause.UNSENDABLE, clause)
+    return Finding(State.FAILING, Severity.CRITICAL, Cause.UNSENDABLE, clause, error=subject.work.send_error)
 
 
 def _owed(subject: Subject) -> datetime | None:
@@ -68,6 +70,23 @@ def _foreseen(subject: Subject, machinery: Machinery) -> Finding | None:
     state = State.HEALTHY if has_run(subject) else State.UNKNOWN
     clause = f"its next run cannot start: {obstacle.clause}"
     return Finding(state, Severity.WARNING, obstacle.cause, clause, obstacle, quiet=True)
+
+
+def _behind_a_stalled_run(subject: Subject, now: datetime, cutoff: datetime) -> Finding | None:
+    """No time limit bounds a backoff. The timetable says what is owed, since each waiting slot may replace the last."""
+    if not (started := subject.work.stalled_since) or not (table := subject.task.timetable):
+        return None
+    owed = subject.work.oldest_due
+    if subject.task.enabled and not subject.polled:
+        slot = table.after(
+            max(filter(None, (started, subject.since, subject.marker.last_slot, subject.task.starts_at)))
+        )
+        owed = min(filter(None, (owed, slot)), default=None)
+    if not owed or max(owed, subject.since or owed) >= cutoff:
+        return None
+    clause = f"its slots wait for a run that started at {when(started)} and has to try again"
+    found = _overdue(subject, owed, Obstacle(Cause.HELD_UP, clause))
+    return found._replace(state=State.OVERDUE, severity=found.severity if owed < now - LONG_RUN else Severity.WARNING)
 
 
 def _behind_a_long_run(subject: Subject, now: datetime) -> Finding | None:

@@ -23,6 +23,9 @@ def troubles(subject: Subject, now: datetime) -> Iterator[Finding]:
         yield Finding(State.FAILING, _severity(subject), Cause.UNCERTAIN, clause)
     if failed := _failed(subject):
         yield failed
+    if subject.expired:
+        clause = f"it has {count(subject.expired, 'run')} that no worker took within max_late, and so never started"
+        yield Finding(State.FAILING, Severity.WARNING, Cause.EXPIRED, clause)
     if retry := subject.retry:
         cause = Cause.UNDISPATCHED if retry.outcome == AttemptOutcome.UNDISPATCHED else Cause.RETRYING
         clause = (
@@ -32,12 +35,12 @@ def troubles(subject: Subject, now: datetime) -> Iterator[Finding]:
             f"{retry.reason}"
         )
         recent = retry.since > now - timedelta(seconds=subject.policy.grace)
-        yield Finding(State.FAILING, Severity.WARNING, cause, clause, quiet=recent)
+        yield Finding(State.FAILING, Severity.WARNING, cause, clause, quiet=recent, error=retry.reason)
     if marker.last_outcome == RunOutcome.DEGRADED:
         clause = (
             f"it has been degraded since {when(marker.degraded_since)}: {'; '.join(marker.last_reason.splitlines())}"
         )
-        yield Finding(State.DEGRADED, Severity.WARNING, Cause.DEGRADED, clause)
+        yield Finding(State.DEGRADED, Severity.WARNING, Cause.DEGRADED, clause, error=marker.last_reason)
     if len(subject.left_over) == TREND and all(0 < a < b for a, b in pairwise(subject.left_over)):
         amounts = ", then ".join(f"{amount:,}" for amount in subject.left_over)
         clause = f"its backlog is growing: its last {TREND} runs left {amounts} rows over"
@@ -46,18 +49,18 @@ def troubles(subject: Subject, now: datetime) -> Iterator[Finding]:
 
 def _failed(subject: Subject) -> Finding | None:
     """A later slot makes up for a failed one. An enqueued run is work of its own, and must be dealt with."""
-    marker, failed = subject.marker, subject.unsettled - subject.uncertain
-    repeats = subject.periodic and not subject.task.spent
-    if marker.last_outcome in (RunOutcome.FAILED, RunOutcome.UNDISPATCHED) and (repeats or failed):
-        undispatched = marker.last_outcome == RunOutcome.UNDISPATCHED
+    marker, failed = subject.marker, subject.unsettled - subject.uncertain - subject.expired
+    if marker.failures and not (marker.failed_as == RunOutcome.UNCERTAIN and subject.uncertain):
+        undispatched = marker.failed_as == RunOutcome.UNDISPATCHED
         clause = (
             f"it {'could not be dispatched' if undispatched else 'has been failing'} since {when(marker.failing_since)}"
-            f" ({count(marker.failures, 'run')}{' in a row' * (marker.failures > 1)}): {marker.last_reason}"
+            f" ({count(marker.failures, 'run')}{' in a row' * (marker.failures > 1)}): {marker.error}"
         )
-        return Finding(State.FAILING, _severity(subject), Cause.UNDISPATCHED if undispatched else Cause.FAILED, clause)
-    if failed and not repeats:
+        cause = Cause.UNDISPATCHED if undispatched else Cause.FAILED
+        return Finding(State.FAILING, _severity(subject), cause, clause, error=marker.error or "")
+    if failed and (not subject.periodic or subject.task.spent):
         clause = f"it has {count(failed, 'failed run')} that nobody has retried or settled"
-        return Finding(State.FAILING, Severity.WARNING, Cause.FAILED, clause)
+        return Finding(State.FAILING, Severity.WARNING, Cause.FAILED, clause, error=subject.unsettled_error)
     return None
 
 
@@ -91,4 +94,8 @@ def _not_yet(subject: Subject) -> str:
         return f"its first run has been under way since {when(subject.work.started_at)}"
     if due := subject.work.oldest_due or subject.work.next_due or subject.task.owed:
         return f"it has never run{' on schedule' * subject.periodic}, and is due at {when(due)}"
-    return "it has never run on schedule, and has no slot left" if subject.periodic else "it has never been enqueued"
+    if subject.periodic:
+        return "it has never run on schedule, and has no slot left"
+    if subject.ended_as:
+        return f"none of its runs has completed: the latest was {subject.ended_as}"
+    return "it has never been enqueued"

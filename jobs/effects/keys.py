@@ -88,5 +88,5 @@ def follow_rename(policy: Policy) -> None:
         Alias.objects.bulk_create([Alias(name=name, root=root) for name in {root, *names}], ignore_conflicts=True)
         marker = RunSummary.objects.filter(subject__in=map(RunSummary.of_job, names)).order_by("last_run").last()
         if marker:
-            marker.subject = RunSummary.of_job(policy.name)
+            marker.subject, marker.listed = RunSummary.of_job(policy.name), None  # It has no setbacks yet.
             RunSummary.objects.bulk_create([marker], ignore_conflicts=True)

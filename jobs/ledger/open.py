@@ -150,7 +150,14 @@ def reopen(run: Run, policy: Policy) -> None:
         **_placement(policy, run.cursor_id),
     )
     Run.objects.filter(pk=run.pk).update(
-        outcome=None, reason="", unsettled=False, completed_at=None, ended_at=None, context=context
+        outcome=None,
+        reason="",
+        unsettled=False,
+        skip=None,
+        until=None,
+        completed_at=None,
+        ended_at=None,
+        context=context,
     )
 
 

@@ -15,7 +15,7 @@ RECORD = """
 WITH gap AS (
     SELECT * FROM json_to_recordset(%(gaps)s::json) AS gap (
         id uuid, job text, cursor_id bigint, zone text, outcome text, skip text, reason text,
-        first timestamptz, last timestamptz, count bigint, may_join boolean
+        first timestamptz, last timestamptz, count bigint, may_join boolean, unsettled boolean
     )
 ), joined AS (
     UPDATE teei_jobs_run r SET until = gap.last, slots = r.slots + gap.count, ended_at = statement_timestamp()
@@ -23,12 +23,12 @@ WITH gap AS (
         SELECT id, skip FROM teei_jobs_run
         WHERE cursor_id = gap.cursor_id AND origin = 'schedule' AND slot < gap.first ORDER BY slot DESC LIMIT 1
     ) previous
-    WHERE gap.may_join AND previous.skip = gap.skip AND r.id = previous.id
+    WHERE gap.may_join AND NOT gap.unsettled AND previous.skip = gap.skip AND r.id = previous.id
     RETURNING gap.id
 )
-INSERT INTO teei_jobs_run (id, job, cursor_id, zone, origin, slot, until, slots, outcome, skip, reason,
+INSERT INTO teei_jobs_run (id, job, cursor_id, zone, origin, slot, until, slots, outcome, skip, reason, unsettled,
     created_at, ended_at)
-SELECT id, job, cursor_id, zone, 'schedule', first, last, count, outcome, skip, reason,
+SELECT id, job, cursor_id, zone, 'schedule', first, last, count, outcome, skip, reason, unsettled,
     statement_timestamp(), statement_timestamp()
 FROM gap WHERE id NOT IN (SELECT id FROM joined)
 ON CONFLICT DO NOTHING
@@ -103,6 +103,7 @@ def record(gaps: Sequence[Gap]) -> None:
                 "first": gap.span.first,
                 "last": gap.span.last,
                 "count": gap.span.count,
+                "unsettled": gap.cursor.one_off and gap.skip == Skip.LATE,  # No later slot makes up for it.
                 "may_join": gap.cursor.pk not in seen,  # The statement cannot see the rows it inserts.
             }
         )

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import migrations, models
 
 #: A released function is never edited. Its successor gets the next number, so old and new workers run side by side.
-FUNCTIONS = ("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step")
+FUNCTIONS = ("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step", "summarise")
 FOLDER = Path(__file__).parents[1] / "db" / "functions"
 
 # A stream is the unsent runs that admission treats alike. It is derived, so it is right whoever wrote the row:
@@ -36,13 +36,13 @@ DECLARE
     usual text := current_setting('lock_timeout');
 BEGIN
     -- This holds up no worker, and sends autovacuum away, which yields only to a longer wait than those below.
-    LOCK teei_jobs_ticket, teei_jobs_run, teei_jobs_node, teei_jobs_pause IN SHARE UPDATE EXCLUSIVE MODE;
+    LOCK teei_jobs_ticket, teei_jobs_run, teei_jobs_marker, teei_jobs_node, teei_jobs_pause IN SHARE UPDATE EXCLUSIVE MODE;
     FOR try IN 1..100 LOOP
         BEGIN
             PERFORM set_config('lock_timeout', least(200 * try, 2000)::text, true);
             LOCK teei_jobs_ticket;
             PERFORM set_config('lock_timeout', '100', true);
-            LOCK teei_jobs_run, teei_jobs_node, teei_jobs_pause;
+            LOCK teei_jobs_run, teei_jobs_marker, teei_jobs_node, teei_jobs_pause;
             PERFORM set_config('lock_timeout', usual, true);
             RETURN;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
@@ -155,6 +155,62 @@ class Migration(migrations.Migration):
                 ],
                 null=True,
             ),
+        ),
+        migrations.AddField(
+            model_name="runsummary",
+            name="failed_as",
+            field=models.TextField(help_text="The outcome of the latest of the failures.", null=True),
+        ),
+        migrations.AddField(
+            model_name="runsummary", name="error", field=models.TextField(help_text="Its reason.", null=True)
+        ),
+        migrations.AddField(
+            model_name="runsummary",
+            name="cleared_slot",
+            field=models.DateTimeField(help_text="No failure of an earlier slot counts.", null=True),
+        ),
+        migrations.AddField(
+            model_name="runsummary",
+            name="listed",
+            field=models.IntegerField(
+                db_default=0, help_text="Unless it equals failures, setbacks are stale.", null=True
+            ),
+        ),
+        migrations.CreateModel(
+            name="Setback",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "run", "subject", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=models.DO_NOTHING,
+                        related_name="+",
+                        to="teei_jobs.run",
+                    ),
+                ),
+                ("subject", models.TextField()),
+                ("failed", models.BooleanField()),
+                ("slot", models.DateTimeField()),
+                (
+                    "since",
+                    models.DateTimeField(help_text="When its first attempt that failed, or was degraded, ended."),
+                ),
+                ("outcome", models.TextField()),
+                ("reason", models.TextField()),
+            ],
+            options={
+                "abstract": False,
+                "base_manager_name": "objects",
+                "default_permissions": (),
+                "indexes": [models.Index(fields=["subject", "failed", "slot"], name="teei_setback_in_order")],
+            },
         ),
         migrations.RunPython(create, drop),
         migrations.RunPython(migrations.RunPython.noop, lock),

@@ -3,7 +3,7 @@ from teei.jobs.models.cursors import Cursor, PinnedTable
 from teei.jobs.models.keys import Alias, Key
 from teei.jobs.models.nodes import Lease, Node
 from teei.jobs.models.runs import Attempt, AttemptOutcome, Origin, Run, RunOutcome, Skip
-from teei.jobs.models.summaries import RunSummary
+from teei.jobs.models.summaries import RunSummary, Setback
 from teei.jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
 from teei.jobs.models.tickets import Ticket
 
@@ -24,6 +24,7 @@ __all__ = [
     "Run",
     "RunOutcome",
     "RunSummary",
+    "Setback",
     "Skip",
     "Step",
     "Sweep",

@@ -119,6 +119,11 @@ class Run(Model):
         return f"{self.job} at {self.slot:%Y-%m-%d %H:%M:%S %Z}"
 
     @property
+    def expired(self) -> bool:
+        """No worker took it in time, and no later slot makes up for it. Unlike other skips, it can be retried."""
+        return self.skip in (Skip.LATE, Skip.UNANSWERED) and (self.unsettled or self.origin == Origin.ENQUEUE)
+
+    @property
     def result(self) -> Any:
         return json.loads(self.result_json or "null")
 

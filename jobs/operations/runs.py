@@ -13,6 +13,7 @@ from teei.jobs.ledger.cancel import cancel_run
 from teei.jobs.ledger.finish import BAD
 from teei.jobs.ledger.journal import log
 from teei.jobs.ledger.open import Draft, open_runs, reopen
+from teei.jobs.ledger.summaries import summarise
 from teei.jobs.models import Origin, Run, RunOutcome, Ticket
 from teei.jobs.operations import tenancy
 from teei.jobs.operations.tasks import as_it_is_now
@@ -52,13 +53,14 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
         if run.outcome is None:
             if not waits:
                 raise Refused("That run is running. Cancel it first, if it must start again.")
-        elif run.skip:
+        elif run.skip and not run.expired:
             raise Refused("That slot was skipped, so there is no run to retry. Backfill it instead.")
-        elif run.outcome not in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED):
+        elif not run.expired and run.outcome not in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED):
             raise Refused(f"That run's outcome is {run.outcome}. Only a run that ended badly can be retried.")
         else:
             reopen(run, policy)
             tenancy.keep_its_own(run)
+            summarise([(run.cursor_id, run.job)])
         log("retry", run.job, who, why, cursor_id=run.cursor_id, run_id=run_id)
         send_on_commit(policy)
 
@@ -84,6 +86,7 @@ def settle(run_id: UUID, *, who: str, why: str = "", succeeded: bool = False) ->
         if run.outcome == RunOutcome.UNCERTAIN:
             run.outcome = RunOutcome.SUCCEEDED if succeeded else RunOutcome.FAILED
         Run.objects.filter(pk=run_id).update(outcome=run.outcome, unsettled=False)
+        summarise([(run.cursor_id, run.job)])
         log("settle", run.job, who, why, cursor_id=run.cursor_id, run_id=run_id)
 
 

@@ -35,7 +35,9 @@ class RunDetail:
 
     @property
     def can_retry(self) -> bool:
-        return not self.run.skip and self.run.state in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED, "retrying")
+        if self.run.skip:
+            return self.run.expired
+        return self.run.state in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED, "retrying")
 
 
 def of_run(run_id: UUID, now: datetime) -> RunDetail | None:

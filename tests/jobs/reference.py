@@ -31,6 +31,8 @@ class Run:
     #: Its place in line: runs that became due earlier have lower ones.
     place: int
     delayed: bool = False
+    #: It was enqueued for later, so its slot is after those of all that were not.
+    later: bool = False
     sent: bool = False
     under_way: bool = False
     #: Nobody has claimed, cancelled or retried it.
@@ -39,6 +41,8 @@ class Run:
     next_attempt: int = 1
     failures_in_a_row: int = 0
     outcome: str | None = None
+    #: It ended badly, and has not ended in another way since.
+    failed: bool = False
     attempts: list[tuple[int, str]] = field(default_factory=list)
     effects: list[tuple[int, str]] = field(default_factory=list)
 
@@ -63,7 +67,6 @@ class Ledger:
         self.seats = seats
         self.runs = []
         self.paused = set()
-        self.failures_in_a_row = Counter()
         self.skipped = Counter()
         self._enqueue_keys, self._effect_keys = {}, set()
         self._places = count()
@@ -71,6 +74,13 @@ class Ledger:
     @property
     def live(self):
         return [run for run in self.runs if not run.outcome]
+
+    @property
+    def failures_in_a_row(self):
+        counts = Counter()
+        for run in sorted(self.runs, key=lambda run: run.later):
+            counts[run.subject] = 0 if run.outcome == "succeeded" else counts[run.subject] + run.failed
+        return counts
 
     def state(self, run):
         """With the obstacle, if it is blocked."""
@@ -100,7 +110,7 @@ class Ledger:
         """The new run, or the one that has the key."""
         if (job, key) in self._enqueue_keys:
             return self._enqueue_keys[job, key]
-        run = self._open(job, None, delayed=delayed)
+        run = self._open(job, None, delayed=delayed, later=delayed)
         if key:
             self._enqueue_keys[job, key] = run
         return run
@@ -177,10 +187,7 @@ class Ledger:
     def _finish(self, run, outcome):
         run.outcome, run.failures_in_a_row = outcome, 0
         run.delayed = run.sent = run.under_way = run.untouched = False
-        if outcome in BAD:
-            self.failures_in_a_row[run.subject] += 1
-        elif outcome == "succeeded":
-            self.failures_in_a_row[run.subject] = 0
+        run.failed = outcome in BAD
 
     # Operations. Each returns whether it is accepted.
 

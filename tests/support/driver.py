@@ -232,6 +232,9 @@ class UnderWay:
     def give_up(self):
         return self._end(AttemptOutcome.FAILED, final=True)
 
+    def degrade(self):
+        return self._end(AttemptOutcome.DEGRADED, reason="no milk")
+
     def time_out(self):
         return self._end(AttemptOutcome.TIMED_OUT)
 

@@ -112,6 +112,8 @@ REMOVALS = {
     "no overlap": lambda: dropped_index("teei_no_overlap"),
     "unique keys": lambda: until_rollback("ALTER TABLE teei_jobs_key DROP CONSTRAINT teei_jobs_key_pkey"),
     "deadline at commit": lambda: until_rollback("SET CONSTRAINTS teei_jobs_deadline IMMEDIATE"),
+    "order of slots": lambda: edited_function("teei_jobs_summarise_v1", "failed AND slot < m.cleared_slot", "failed"),
+    "keeping failures in a row": edited("retention.PRUNE_RUNS", "s.run_id = r.id", "false"),
     # Sweeps
     "held rows": edited("effects.row_claims.CLEAR", "t.fence = c.fence", "false"),
     "remembering rows": replaced("effects.sweeps.sweeper.stepped_rows", lambda *_, **__: set()),

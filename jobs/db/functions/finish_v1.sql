@@ -11,6 +11,7 @@ DECLARE
     bad boolean := skipped_as IS NULL AND run_outcome IN ('failed', 'uncertain', 'undispatched');
     completed timestamptz;
     the_subject text;
+    m teei_jobs_marker;
 BEGIN
     DELETE FROM teei_jobs_ticket
     WHERE run_id = the_run AND fence = the_fence AND (cut_off OR coalesce(deadline > clock_timestamp(), true))
@@ -29,6 +30,12 @@ BEGIN
         );
     END IF;
 
+    -- No later slot makes up for an enqueued run, or a one-off's, that no worker took in time.
+    IF skipped_as IN ('late', 'unanswered') THEN
+        bad := t.origin = 'enqueue'
+            OR t.origin = 'schedule' AND EXISTS (SELECT FROM teei_jobs_cursor WHERE id = t.cursor_id AND one_off);
+    END IF;
+
     UPDATE teei_jobs_run SET
         outcome = run_outcome, reason = why, result_json = result, unsettled = bad, fence = t.fence + 1,
         skip = skipped_as, until = CASE WHEN skipped_as IS NOT NULL THEN slot END,
@@ -42,37 +49,44 @@ BEGIN
 
     -- The summary that health reads. A skip, a cancel, a backfill and a manual run prove nothing.
     the_subject := CASE t.origin WHEN 'schedule' THEN 'cursor:' || t.cursor_id WHEN 'enqueue' THEN 'job:' || t.job END;
-    IF the_subject IS NULL OR skipped_as IS NOT NULL OR run_outcome = 'cancelled' THEN
+    IF the_subject IS NULL THEN
+        RETURN true;
+    END IF;
+    IF skipped_as IS NOT NULL OR run_outcome = 'cancelled' THEN
+        IF EXISTS (SELECT FROM teei_jobs_setback WHERE run_id = the_run AND failed) THEN  -- It was being retried.
+            PERFORM teei_jobs_summarise_v1(the_subject, the_run);
+        END IF;
         RETURN true;
     END IF;
     -- A stream of successes moves it once a second, so that workers do not queue for the row.
     IF t.origin = 'enqueue' AND run_outcome = 'succeeded' THEN
         PERFORM FROM teei_jobs_marker
-        WHERE subject = the_subject AND last_outcome = 'succeeded' AND last_success > now - interval '1 s';
+        WHERE subject = the_subject AND last_outcome = 'succeeded' AND last_success > now - interval '1 s'
+            AND failures = 0 AND degraded_since IS NULL;
         IF FOUND THEN
             RETURN true;
         END IF;
     END IF;
-    INSERT INTO teei_jobs_marker AS m (
+    INSERT INTO teei_jobs_marker AS was (
         subject, last_outcome, last_reason, last_slot, last_run, last_completed, last_success, last_success_slot,
-        last_degraded, degraded_since, failures, failing_since, last_undispatched
+        last_degraded, last_undispatched
     ) VALUES (
         the_subject, run_outcome, why, t.slot, t.started_at, completed,
         CASE WHEN run_outcome = 'succeeded' THEN now END, CASE WHEN run_outcome = 'succeeded' THEN t.slot END,
-        CASE WHEN run_outcome = 'degraded' THEN now END, CASE WHEN run_outcome = 'degraded' THEN now END,
-        bad::int, CASE WHEN bad THEN now END, CASE WHEN run_outcome = 'undispatched' THEN now END
+        CASE WHEN run_outcome = 'degraded' THEN now END, CASE WHEN run_outcome = 'undispatched' THEN now END
     ) ON CONFLICT (subject) DO UPDATE SET
-        last_outcome = excluded.last_outcome,
-        last_reason = excluded.last_reason,
-        last_slot = greatest(m.last_slot, excluded.last_slot),
-        last_run = greatest(m.last_run, excluded.last_run),
-        last_completed = greatest(m.last_completed, excluded.last_completed),
-        last_success = greatest(m.last_success, excluded.last_success),
-        last_success_slot = greatest(m.last_success_slot, excluded.last_success_slot),
-        last_degraded = greatest(m.last_degraded, excluded.last_degraded),
-        last_undispatched = greatest(m.last_undispatched, excluded.last_undispatched),
-        degraded_since = CASE WHEN run_outcome = 'degraded' THEN least(m.degraded_since, now) END,
-        failures = CASE WHEN bad THEN m.failures + 1 ELSE 0 END,
-        failing_since = CASE WHEN bad THEN least(m.failing_since, now) END;
+        last_outcome = CASE WHEN was.last_slot > t.slot THEN was.last_outcome ELSE run_outcome END,
+        last_reason = CASE WHEN was.last_slot > t.slot THEN was.last_reason ELSE why END,
+        last_slot = greatest(was.last_slot, excluded.last_slot),
+        last_run = greatest(was.last_run, excluded.last_run),
+        last_completed = greatest(was.last_completed, excluded.last_completed),
+        last_success = greatest(was.last_success, excluded.last_success),
+        last_success_slot = greatest(was.last_success_slot, excluded.last_success_slot),
+        last_degraded = greatest(was.last_degraded, excluded.last_degraded),
+        last_undispatched = greatest(was.last_undispatched, excluded.last_undispatched)
+    RETURNING * INTO m;
+    IF run_outcome <> 'succeeded' OR m.failures > 0 OR m.listed IS DISTINCT FROM 0 OR m.degraded_since IS NOT NULL THEN
+        PERFORM teei_jobs_summarise_v1(the_subject, the_run);
+    END IF;
     RETURN true;
 END $$ SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET enable_seqscan = off;

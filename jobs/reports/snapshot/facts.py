@@ -26,6 +26,9 @@ class Marks(NamedTuple):
     degraded_since: datetime | None = None
     failures: int = 0
     failing_since: datetime | None = None
+    #: The outcome and the reason of the latest of those failures.
+    failed_as: str | None = None
+    error: str | None = None
     last_undispatched: datetime | None = None
     last_stray: datetime | None = None
     strays: int = 0
@@ -48,6 +51,8 @@ class Work(NamedTuple):
     blocking: bool = False
     #: Since when such a run has been running with no time limit.
     unbounded_since: datetime | None = None
+    #: When such a run started, if it is between attempts or has failed one, and nothing else will report that.
+    stalled_since: datetime | None = None
     #: Runs of any origin whose messages cannot be made, and the reason for one of them.
     unsendable: int = 0
     send_error: str = ""
@@ -93,9 +98,14 @@ class Subject(NamedTuple):
     dropped: Dropped | None = None
     #: What the sweeps of its last runs left over, oldest first.
     left_over: tuple[int, ...] = ()
-    #: Runs that ended badly and that nobody has retried or settled, and the uncertain ones among them.
+    #: Runs that ended badly and that nobody has retried or settled, and the uncertain and expired ones among them.
     unsettled: int = 0
     uncertain: int = 0
+    expired: int = 0
+    #: The reason of one of the others.
+    unsettled_error: str = ""
+    #: How a job's latest run ended, if none has left a summary.
+    ended_as: str | None = None
 
     @property
     def policy(self) -> Policy:

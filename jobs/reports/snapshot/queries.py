@@ -1,21 +1,34 @@
 """Every statement of a snapshot. History is read only by index, a few rows for each periodic task."""
 
+# Release 1 does not write the last two, and keeps the latest failure as the last run.
+MARKS = """
+m.last_outcome, m.last_reason, m.last_slot, m.last_run, m.last_completed, m.last_success, m.last_degraded,
+m.degraded_since, m.failures, m.failing_since, m.last_undispatched, m.last_stray, m.strays,
+CASE WHEN m.listed <> m.failures OR m.failed_as IS NULL THEN m.last_outcome ELSE m.failed_as END AS failed_as,
+CASE WHEN m.listed <> m.failures OR m.failed_as IS NULL THEN m.last_reason ELSE m.error END AS error
+"""
+
 # A cursor without timing, or no cursor, means that no owner has read the row yet.
-PERIODIC = """
+PERIODIC = f"""
 SELECT p.id AS row_id, c.id AS cursor_id, p.name, btrim(p.task) AS job, p.enabled, c.timing::text, c.problem,
     c.since, c.position, c.starts_at, c.ends_at, c.next_due, c.one_off, c.ticked, c.arguments,
     c.options->>'queue' AS queue, c.pin->>'name' AS entry, c.retired_at IS NOT NULL AS retired,
     c.timing->>'kind' = 'polled' AS polled,
     CASE WHEN NOT p.enabled AND NOT c.one_off AND c.ends_at IS NULL AND c.pin->>'enabled' IS DISTINCT FROM 'false'
         THEN CASE WHEN c.enabled THEN %(now)s ELSE c.since END END AS disabled_at,
-    m.subject AS marked, m.last_outcome, m.last_reason, m.last_slot, m.last_run, m.last_completed, m.last_success,
-    m.last_degraded, m.degraded_since, m.failures, m.failing_since, m.last_undispatched, m.last_stray, m.strays
+    m.subject AS marked, {MARKS}
 FROM django_celery_beat_periodictask p
     LEFT JOIN teei_jobs_cursor c ON c.periodic_task_id = p.id
     LEFT JOIN teei_jobs_marker m ON m.subject = 'cursor:' || c.id
 """
 
-ENQUEUED = "SELECT substr(subject, 5) AS job, * FROM teei_jobs_marker WHERE starts_with(subject, 'job:')"
+ENQUEUED = f"SELECT substr(subject, 5) AS job, {MARKS} FROM teei_jobs_marker m WHERE starts_with(subject, 'job:')"
+
+# A cancel or a skip leaves no summary.
+ENDED_AS = """
+SELECT job, (SELECT outcome FROM teei_jobs_run r WHERE r.job = wanted.job ORDER BY created_at DESC LIMIT 1) AS outcome
+FROM unnest(%(jobs)s::text[]) wanted (job)
+"""
 
 # One pass over every live run. OFFSET 0 has each state worked out once. MATERIALIZED keeps the cost of the probes, few
 # of which are ever made, out of the choice of how to group: beside it a sort of all the rows would look free.
@@ -27,6 +40,8 @@ WITH live AS MATERIALIZED (
         CASE WHEN state = 'running' THEN lease_until <= %(now)s ELSE state <> 'delayed' END AS waiting,
         state IN ('ready', 'sent') AS ready,
         state = 'running' AS claimed,
+        state = 'delayed' AS delayed,
+        strikes > 0 AS failed,
         strikes > (state = 'running')::int AS retrying,
         exclusive AND started_at IS NOT NULL AS under_way,
         CASE
@@ -53,6 +68,9 @@ SELECT cursor_id, job, queue, lane, counts,
     min(due) FILTER (WHERE NOT claimed AND NOT waiting) AS next_due,
     min(started_at) AS started_at,
     bool_or(under_way AND NOT waiting) AS blocking,
+    min(started_at) FILTER (
+        WHERE under_way AND CASE WHEN counts THEN delayed AND NOT retrying ELSE delayed OR failed END
+    ) AS stalled_since,
     min(unbounded_since) AS unbounded_since,
     count(send_error) AS unsendable,
     max(send_error) AS send_error
@@ -61,20 +79,23 @@ FROM live GROUP BY 1, 2, 3, 4, 5
 
 # A second attempt that is running well is no news.
 RETRIES = """
-SELECT t.cursor_id, t.job, t.strikes AS failures_in_a_row, t.started_at AS since, a.outcome, a.reason
+SELECT t.cursor_id, t.job, t.strikes AS failures_in_a_row, a.since, a.outcome, a.reason
 FROM (
-    SELECT DISTINCT ON (cursor_id, job) cursor_id, job, run_id, strikes, started_at
+    SELECT DISTINCT ON (cursor_id, job) cursor_id, job, run_id, strikes
     FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s
     WHERE strikes > 0 AND strikes > (s.state = 'running')::int AND origin IN ('schedule', 'enqueue')
-    ORDER BY cursor_id, job, strikes DESC
+    ORDER BY cursor_id, job, strikes DESC, started_at
 ) t, LATERAL (
-    SELECT outcome, reason FROM teei_jobs_attempt
-    WHERE run_id = t.run_id AND outcome NOT IN ('continued', 'interrupted') ORDER BY fence DESC LIMIT 1
+    SELECT outcome, reason, min(ended_at) OVER () AS since FROM (
+        SELECT * FROM teei_jobs_attempt
+        WHERE run_id = t.run_id AND outcome NOT IN ('continued', 'interrupted') ORDER BY fence DESC LIMIT t.strikes
+    ) failed ORDER BY fence DESC LIMIT 1
 ) a
 """
 
 UNSETTLED = """
-SELECT cursor_id, job, count(*) AS unsettled, count(*) FILTER (WHERE outcome = 'uncertain') AS uncertain
+SELECT cursor_id, job, count(*) AS unsettled, count(*) FILTER (WHERE outcome = 'uncertain') AS uncertain,
+    count(skip) AS expired, max(reason) FILTER (WHERE skip IS NULL AND outcome <> 'uncertain') AS error
 FROM teei_jobs_run WHERE unsettled AND (origin IN ('schedule', 'enqueue') OR outcome = 'uncertain') GROUP BY 1, 2
 """
 

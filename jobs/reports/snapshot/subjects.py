@@ -107,9 +107,12 @@ class Subjects:
         names, scheduled = {subject.name for subject in periodic}, {subject.job for subject in periodic}
         used = {key[4:] for key in (*self._enqueued, *self._tickets, *self._unsettled) if key.startswith("job:")}
         known = registry.jobs().keys()
-        for job in sorted(used | (known - scheduled)):
+        jobs = sorted(used | (known - scheduled))
+        ended_as = {row["job"]: row["outcome"] for row in db.rows(queries.ENDED_AS, jobs=jobs)}
+        for job in jobs:
             key = RunSummary.of_job(job)
-            markers = [Marks._make(MARKS(row)) for row in self._enqueued.get(key, ())]
+            stored = sorted(self._enqueued.get(key, ()), key=lambda row: row["job"] != job)
+            markers = [Marks._make(MARKS(row)) for row in stored]
             marker = max(
                 markers, key=lambda marks: marks.last_run.timestamp() if marks.last_run else 0, default=Marks()
             )
@@ -118,7 +121,7 @@ class Subjects:
             task = TaskStatus(policy, *self._restraints.on(policy), periodic=False)
             # Its runs know better than a router that is asked without their arguments.
             queue = "" if key in self._tickets else self._routes.queue(policy)
-            subject = self._subject(key, name, task, queue, marker=marker)
+            subject = self._subject(key, name, task, queue, marker=marker, ended_as=ended_as[job])
             if job in known or key in self._tickets or subject.unsettled:  # Else its code is gone, and owes nothing.
                 yield subject
 
@@ -133,7 +136,8 @@ class Subjects:
         for row in self._retries.get(key, ()):
             facts["retry"] = Retry(row["failures_in_a_row"], row["since"], row["outcome"], row["reason"])
         if found := self._unsettled.get(key):
-            facts |= {column: sum(row[column] for row in found) for column in ("unsettled", "uncertain")}
+            facts |= {column: sum(row[column] for row in found) for column in ("unsettled", "uncertain", "expired")}
+            facts["unsettled_error"] = max(row["error"] or "" for row in found)
         for resumed in self._restraints.resumed(task.policy, facts.get("cursor_id")):
             since = max(since or resumed, resumed)
         return Subject(key, name, task, queue, since=since, **facts)
@@ -166,6 +170,7 @@ def _work(tickets: list[Row]) -> Work:
         started_at=earliest(counted, "started_at"),
         blocking=any(row["blocking"] for row in tickets),
         unbounded_since=earliest(tickets, "unbounded_since"),
+        stalled_since=earliest(tickets, "stalled_since"),
         unsendable=sum(row["unsendable"] for row in tickets),
         send_error=max(row["send_error"] or "" for row in tickets),
     )
