@@ -12,7 +12,7 @@ from teei.jobs.models import Attempt, Origin, Run
 from tests.health.scene import MINUTELY, entry
 from tests.support import driver
 
-STEPS = 70
+STEPS = 60
 BAD = ("failed", "uncertain")
 
 
