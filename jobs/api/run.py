@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from django.db.models import Manager, Model, QuerySet
 
 from teei.jobs import models
-from teei.jobs.effects import functions, keys, row_claims
+from teei.jobs.effects import blame, functions, keys, row_claims
 from teei.jobs.effects.sweeps.options import SweepOptions
 from teei.jobs.effects.sweeps.progress import Counts
 from teei.jobs.effects.sweeps.rows import Rows
@@ -128,13 +128,14 @@ class Run:
         raises a `BaseException` instead; the job later starts again from its top, and the sweep from where it stopped.
         """
         rows = Rows(queryset, "run.sweep")
-        return self._turn.sweep(
-            SweepOptions(self._claim.job, rows, fn, key, name or "", limit, batch, concurrency, on_error)
-        )
+        options = SweepOptions(self._claim.job, rows, fn, key, name or "", limit, batch, concurrency, on_error)
+        with blame.ours():
+            return self._turn.sweep(options)
 
     def claim(self, queryset: QuerySet[M] | Manager[M], *, limit: int) -> list[M]:
         """Lease the first rows that no attempt holds, in the queryset's own order, until this attempt ends."""
-        return row_claims.claim_rows(self._claim, Rows(queryset, "run.claim"), limit)
+        with blame.ours():
+            return row_claims.claim_rows(self._claim, Rows(queryset, "run.claim"), limit)
 
     def degrade(self, reason: str) -> None:
         """Go on, but end with a degraded outcome."""

@@ -11,12 +11,23 @@ from psycopg.pq import TransactionStatus
 
 from teei.jobs import conf
 from teei.jobs.compat import surroundings, wire
-from teei.jobs.db.read_committed import PREFIX
+from teei.jobs.db import read_committed
 
 #: From a server that is stopped, unreachable, read-only, or out of connections or disk; or from an empty pool.
 OUTAGE = (OperationalError, InterfaceError, InternalError)
 
-READ_ONLY = "25006"
+READ_ONLY, LOCKED, NOT_SERIALIZABLE = "25006", "55P03", "40001"
+
+# A role that was assumed may not end the sessions of the role that logged in, which itself always may.
+END_TRANSACTIONS = """
+SELECT set_config('role', 'none', true);
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE application_name = %(tag)s AND datname = current_database() AND usename = session_user
+    AND pid <> pg_backend_pid();
+SELECT set_config('role', %(role)s, true);
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE application_name = %(tag)s AND datname = current_database() AND usename <> session_user
+"""
 
 _TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 
@@ -30,7 +41,12 @@ def is_outage(error: BaseException) -> bool:
     """Django files some refusals of one statement under outages too: a value too large, a lock, a timeout."""
     if isinstance(error, InternalError):
         return sqlstate(error) == READ_ONLY
-    return isinstance(error, OUTAGE) and not sqlstate(error).startswith(("54", "55P03", "57014"))
+    return isinstance(error, OUTAGE) and not sqlstate(error).startswith(("54", LOCKED, "57014"))
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether the same statement may work later: after an outage, or once a lock is free."""
+    return is_outage(error) or sqlstate(error) in (LOCKED, "57014")
 
 
 def connection() -> BaseDatabaseWrapper:
@@ -62,9 +78,19 @@ def read_times_in_c(cursor: psycopg.Cursor[Any]) -> psycopg.Cursor[Any]:
     return cursor
 
 
+def _cursor() -> Any:
+    django = connection()
+    if django.vendor != "postgresql":
+        return django.cursor()
+    django.close_if_health_check_failed()
+    django.ensure_connection()
+    with django.wrap_database_errors, read_committed.cursors(django.connection):
+        return django.cursor()
+
+
 def rows(sql: str, /, **params: Any) -> list[dict[str, Any]]:
     """Run one statement and return its rows, if it has any."""
-    with connection().cursor() as cursor:
+    with _cursor() as cursor:
         read_times_in_c(cursor.cursor)
         cursor.execute(sql, params)
         if not (description := cursor.description):
@@ -83,7 +109,7 @@ def call(sql: str, /, **params: Any) -> list[dict[str, Any]]:
         if not hasattr(raw, "teei_wire"):
             raw.teei_wire = wire.Wire(read_times_in_c(raw.cursor()))
         with django.wrap_database_errors:
-            return raw.teei_wire.rows(first + PREFIX if raw.autocommit else first, sql, params)
+            return raw.teei_wire.rows(first + read_committed.PREFIX if raw.autocommit else first, sql, params)
     if first:
         script(first)
     return rows(sql, **params)
@@ -113,8 +139,6 @@ def disconnect() -> None:
 
 def end_transactions(tag: str) -> None:
     """End the sessions that are inside a transaction carrying `tag`. A stored pid would be wrong behind a pooler."""
-    rows(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
-        " WHERE application_name = %(tag)s AND datname = current_database() AND pid <> pg_backend_pid()",
-        tag=tag,
-    )
+    (role,) = rows("SELECT current_setting('role') AS role")
+    operations: Any = connection().ops
+    script(operations.compose_sql(END_TRANSACTIONS, {**role, "tag": tag}))

@@ -7,6 +7,8 @@ import configparser
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 from teei.jobs import conf, db
-from teei.jobs.db.read_committed import Cursor
+from teei.jobs.db import read_committed, silence
 
 #: libpq's own. With these the kernel gives up on a host that has gone after about 10 s.
 TIMEOUTS = {
@@ -29,6 +31,9 @@ TIMEOUTS = {
 }
 
 MARK = "TEEI_OWN"
+
+#: Set while a worker's connection, which is the project's, serves the ledger or a job. It is then watched as ours are.
+at_work = ContextVar("teei_at_work", default=False)
 
 
 def take() -> None:
@@ -50,6 +55,11 @@ def another() -> Iterator[psycopg.Connection[Any]]:
         yield connection.connection
 
 
+def with_timeouts(settings: dict[str, Any], **options: Any) -> dict[str, Any]:
+    """A copy of an entry of DATABASES."""
+    return {**settings, "OPTIONS": {**timeouts(settings["OPTIONS"]), **settings["OPTIONS"], **options}}
+
+
 def timeouts(options: dict[str, Any]) -> dict[str, Any]:
     """Those of TIMEOUTS that the project has not chosen: in OPTIONS, in the environment, or in a service file."""
     chosen = {*options, *_in_service(options.get("service") or os.environ.get("PGSERVICE"))}
@@ -68,14 +78,22 @@ def _in_service(name: str | None) -> list[str]:
 
 
 def _made_ours(settings: dict[str, Any]) -> dict[str, Any]:
-    options = {**timeouts(settings["OPTIONS"]), **settings["OPTIONS"]}
-    options.update(pool=False, server_side_binding=False, isolation_level=psycopg.IsolationLevel.READ_COMMITTED)
-    return {**settings, "OPTIONS": options, "AUTOCOMMIT": True, MARK: True}
+    level = psycopg.IsolationLevel.READ_COMMITTED
+    ours = with_timeouts(settings, pool=False, server_side_binding=False, isolation_level=level)
+    return {**ours, "AUTOCOMMIT": True, MARK: True}
+
+
+def _bare(settings: dict[str, Any]) -> psycopg.Connection[Any]:
+    """Nothing has been sent on it, so it has the role that logged in."""
+    connection = connections.create_connection(conf.database())
+    connection.settings_dict = _made_ours(settings)
+    return connection.get_new_connection(connection.get_connection_params())
 
 
 @receiver(connection_created)
 def _prepare(connection: Any, **_: Any) -> None:
-    if connection.settings_dict.get(MARK):
-        raw = connection.connection
-        if raw.execute("SHOW default_transaction_isolation").fetchone()[0] != "read committed":
-            raw.cursor_factory = Cursor
+    raw, is_ours = connection.connection, connection.settings_dict.get(MARK)
+    if is_ours or (at_work.get() and connection.alias == conf.database() and isinstance(raw, psycopg.Connection)):
+        silence.watch(raw, partial(_bare, connection.settings_dict))
+    if is_ours and read_committed.is_needed(raw):
+        raw.cursor_factory = read_committed.Cursor

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from celery import current_app
+from celery import Celery, current_app
 from kombu import Producer
 
 from teei.jobs.compat import publishing, rabbitmq
@@ -20,6 +20,23 @@ REST = 2.0
 
 class BrokerDown(Exception):
     pass
+
+
+def notice_silence(app: Celery) -> None:
+    """For a worker. As Celery sets it up, it would wait for ever on a connection to Redis that has gone silent."""
+    with app.connection_for_read() as connection:
+        if connection.transport.driver_type != "redis":
+            return
+    chosen = app.conf.broker_transport_options
+    # A worker that has nothing to do hears from Redis only once in each polling interval.
+    longest_poll = chosen.get("polling_interval") or 1
+    ours = {
+        "socket_timeout": longest_poll + 3,
+        "socket_connect_timeout": 4,
+        "socket_keepalive": True,
+        "health_check_interval": 3,
+    }
+    app.conf.broker_transport_options = {**ours, **chosen}
 
 
 class Broker:

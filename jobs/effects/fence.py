@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from django.db import Error
 from django.db.transaction import TransactionManagementError
 from psycopg.pq import TransactionStatus
 
 from teei.jobs import db
-from teei.jobs.effects import witness
+from teei.jobs.effects import blame, witness
 from teei.jobs.errors import Fenced
 from teei.jobs.ledger.claim import Claim
 
@@ -19,6 +20,9 @@ ENTER_WITH_KEYS = """
 SELECT teei_jobs_take_keys_v1(%(run)s, %(job)s, %(digests)s::uuid[]) AS fresh
 WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
 """
+
+#: Tries at opening a transaction whose key another has committed since its snapshot. The second sees that key.
+OPENINGS = 3
 
 _inside: ContextVar[Claim | None] = ContextVar("teei_fenced_by", default=None)
 
@@ -38,14 +42,30 @@ def transaction(claim: Claim, digests: Sequence[str] = ()) -> Iterator[set[str]]
 @contextmanager
 def entered(claim: Claim, sql: str, /, *, may_roll_back: bool = False, **params: Any) -> Iterator[dict[str, Any]]:
     """A fenced transaction whose first statement, a `statement`, does the caller's bookkeeping too."""
-    with db.atomic():
-        row = statement(claim, sql, **params)
-        token = _inside.set(claim)
+    for tries_left in reversed(range(OPENINGS)):
+        row = None
         try:
-            yield row
-        finally:
-            _inside.reset(token)
-        _require_intact(may_roll_back)
+            with db.atomic():
+                row = statement(claim, sql, **params)
+                token = _inside.set(claim)
+                try:
+                    yield row
+                except Error as error:  # Under SERIALIZABLE, what the fence has read may fail any later statement.
+                    blame.note(error, is_ours=db.sqlstate(error) == db.NOT_SERIALIZABLE)
+                    raise
+                finally:
+                    _inside.reset(token)
+                _require_intact(may_roll_back)
+            return
+        except Error as error:
+            blame.note(error, is_ours=True)
+            if row is not None or not (tries_left and may_try_again(error)):
+                raise
+
+
+def may_try_again(error: BaseException) -> bool:
+    """Whether a whole transaction was rolled back only because of its isolation level."""
+    return db.sqlstate(error) == db.NOT_SERIALIZABLE and not db.connection().in_atomic_block
 
 
 def statement(claim: Claim, sql: str, /, digests: Collection[str] | None = None, **params: Any) -> dict[str, Any]:

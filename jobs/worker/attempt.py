@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 from uuid import UUID
 
@@ -20,12 +21,12 @@ from teei.jobs import db, models, signals
 from teei.jobs.compat import green, sentry, tasks
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery.sending import send_now
-from teei.jobs.effects import fence, functions, keys, witness
+from teei.jobs.effects import blame, fence, functions, keys, witness
 from teei.jobs.errors import AttemptLost, Fenced, OutOfBudget
 from teei.jobs.ledger.cancel import was_cancelled
 from teei.jobs.ledger.claim import Claim, claim_for_message, claim_inline, renew, vouch
 from teei.jobs.ledger.finish import AttemptResult, end_attempt
-from teei.jobs.ledger.reap import timed_out
+from teei.jobs.ledger.reap import evict, timed_out
 from teei.jobs.models import AttemptOutcome
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
@@ -39,10 +40,11 @@ logger = logging.getLogger("jobs")
 
 current: ContextVar["Attempt | None"] = ContextVar("teei_attempt", default=None)
 
-#: Seconds to wait after each failed try at storing a result: half a minute in all.
-STORE_AFTER = (0.1, 0.5, 1, 1, *[2] * 14, 0)
+STORE_AGAIN_AFTER = 1.0
+#: Seconds for which a caller, or a worker that has been told to stop, goes on trying to store a result.
+STORE_FOR = 30.0
 
-_claiming = Outage("claim runs")
+_claiming, _storing = Outage("claim runs"), Outage("store the end of an attempt")
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ class Attempt:
         #: Whether its end is in the ledger as it happened, or is not to be stored.
         self.is_stored = False
         self.was_called = False
+        self.met_an_outage = False
         self.interruption = Interruption(claim, is_plain=policy.plain)
         self._began = time.monotonic()
         self._degraded = dict.fromkeys(claim.degraded.splitlines())
@@ -104,7 +107,9 @@ class Attempt:
                 if self.policy.problems:
                     raise ImproperlyConfigured(f"{self.policy.name}: {' '.join(self.policy.problems)}")
                 with self.claimant.session.for_the_job():
-                    keys.follow_rename(self.policy)
+                    if self.policy.previous_names:
+                        with blame.ours():
+                            keys.follow_rename(self.policy)
                     value = functions.call(function, *args, **kwargs)
             except OutOfBudget:
                 self.result = AttemptResult(AttemptOutcome.CONTINUED, "\n".join(self._degraded))
@@ -113,7 +118,9 @@ class Attempt:
                 self.result = self.cut_off()
                 raise AttemptLost(f"Run {self.claim.run_id} was cancelled, taken over, or out of time.") from None
             except Exception as error:
-                self.result = results.of_error(error)
+                self.met_an_outage = db.is_outage(error)
+                may_go_back = not (self.claim.inline or self.claim.at_most_once) and blame.is_our_outage(error)
+                self.result = results.of_outage(error) if may_go_back else results.of_error(error)
                 raise
             self.result = self.success(value)
         return value
@@ -230,22 +237,38 @@ def _finish(attempt: Attempt) -> None:
         attempt.is_stored = True
         return
     result = attempt.result = attempt.result or attempt.cut_short()
-    for tries, pause in enumerate(STORE_AFTER):
+    began = time.monotonic()
+    for tries in count():
         try:
             session.clean(with_next_call=result.how == AttemptOutcome.SUCCEEDED)
+            if tries or (attempt.met_an_outage and not claim.borrowed):
+                session.open()
+                evict(claim)  # The server may still hold a transaction open for a connection that we have lost.
             with witness.present.writing():
                 attempt.is_stored = _store(claim, result, attempt.policy, maybe_stored=tries > 0)
+            _storing.ended()
             return
         except Error as error:
             # At first, the fault may be in what the job did to its connection.
-            if db.connection().in_atomic_block or (tries and not isinstance(error, db.OUTAGE)):
+            if db.connection().in_atomic_block or (tries and not db.may_pass(error)):
                 raise
             db.disconnect()
-            time.sleep(pause)
+            if tries:
+                _storing.failed(error)
+        if tries and not _may_wait(attempt, time.monotonic() - began):
+            break
+        time.sleep(min(0.2 * tries, STORE_AGAIN_AFTER))
     logger.error(
         "The outcome (%s) of run %s of %s went unrecorded: the database is away. Its lease will settle it.",
         *(result.how, claim.run_id, claim.job),
     )
+
+
+def _may_wait(attempt: Attempt, waited: float) -> bool:
+    """The work is done, and only this process knows. So a worker waits out the outage, up to the attempt's deadline."""
+    if attempt.claim.inline or process.is_stopping():
+        return waited < STORE_FOR
+    return attempt.elapsed < (attempt.policy.time_limit or math.inf)
 
 
 def _store(claim: Claim, result: AttemptResult, policy: Policy, *, maybe_stored: bool) -> bool:

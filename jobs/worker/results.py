@@ -3,6 +3,7 @@
 import json
 import logging
 import traceback
+from dataclasses import replace
 from typing import Any
 
 from celery.exceptions import SoftTimeLimitExceeded
@@ -29,6 +30,12 @@ def as_json(value: Any, policy: Policy) -> str | None:
         logger.warning("The result of %s is not stored: %s.", policy.name, summary(error))
         return None
     return text
+
+
+def of_outage(error: BaseException) -> AttemptResult:
+    """The run is handed back, which uses up none of its attempts."""
+    failure = of_error(error)
+    return replace(failure, how=AttemptOutcome.INTERRUPTED, reason=f"The database could not be used: {failure.reason}")
 
 
 def of_error(error: BaseException) -> AttemptResult:

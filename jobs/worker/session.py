@@ -12,6 +12,7 @@ from psycopg import sql
 from psycopg.pq import TransactionStatus
 
 from teei.jobs import db
+from teei.jobs.db import own
 
 # DISCARD ALL, less what would undo the plans of the ledger's functions.
 RESET = "CLOSE ALL; RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; UNLISTEN *; DISCARD TEMP;"
@@ -50,6 +51,11 @@ class KeptSession(Session):
         if connection.connection is not None or connection.pool:
             return
         self.close()
+        theirs, connection.settings_dict = connection.settings_dict, own.with_timeouts(connection.settings_dict)
+        try:
+            connection.ensure_connection()
+        finally:
+            connection.settings_dict = theirs
         calls = [sql.SQL("set_config({}, {}, false)").format(*row.values()) for row in db.rows(SET_ON_CONNECT)]
         self._raw, self._wrapper = connection.connection, connection
         restoring = sql.SQL(", ").join(calls).as_string(self._raw)
@@ -68,26 +74,26 @@ class KeptSession(Session):
         if _is_in_transaction(connection):  # The task left it open.
             db.disconnect()
             connection = db.connection()
-        had_none = self._lend(connection)
+        had_none, token = self._lend(connection), own.at_work.set(True)
         try:
             yield
         finally:
+            own.at_work.reset(token)
             if not self._take_back() and had_none:
                 db.connection().close()
 
     @contextmanager
     def for_the_job(self) -> Iterator[None]:
         connection = db.connection()
-        if not self._lend(connection):
-            yield
-            return
-        self._is_dirty = True
+        had_none, token = self._lend(connection), own.at_work.set(True)
+        self._is_dirty |= had_none
         try:
             yield
         finally:
-            if _is_in_transaction(connection):
+            own.at_work.reset(token)
+            if had_none and _is_in_transaction(connection):
                 db.disconnect()
-            else:
+            elif had_none:
                 self._take_back()
 
     def clean(self, *, with_next_call: bool) -> None:

@@ -43,7 +43,7 @@ def test_after_twenty_seconds_without_postgresql_everything_resumes_with_a_few_l
         assert 2 <= len(member.output[before:].splitlines()) <= 12, member.output[before:]
 
 
-def test_an_outcome_that_cannot_be_stored_is_logged_and_its_lease_settles_it(worker, postgres, tune, caplog):
+def test_an_outcome_that_a_stopping_worker_cannot_store_is_left_to_its_lease(worker, postgres, tune, caplog):
     handle = keyed.enqueue("a")
     succeed = seams.current("noting a success")
 
@@ -51,13 +51,15 @@ def test_an_outcome_that_cannot_be_stored_is_logged_and_its_lease_settles_it(wor
         postgres.stop()
         return succeed(*args)
 
-    tune("waits to store an outcome", (0, 0, 0))
+    tune("is stopping", lambda: True)
+    tune("a stopping worker stores for", 0)
     tune("noting a success", succeed_as_the_database_goes)
     try:
         worker.deliver(worker.fetch())
     finally:
         postgres.start()
     tune("noting a success", succeed)
+    tune("is stopping", lambda: False)
     assert f"The outcome (succeeded) of run {handle.id} of {keyed.name} went unrecorded" in caplog.text
     assert (handle.outcome, Note.texts()) == (None, ["a"])
 

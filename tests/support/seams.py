@@ -15,7 +15,7 @@ SEAMS = {
     "should yield": "worker.attempt.Attempt.should_yield",
     "is stopping": "worker.process.is_stopping",
     "noting a success": "worker.attempt.Attempt.success",
-    "waits to store an outcome": "worker.attempt.STORE_AFTER",
+    "a stopping worker stores for": "worker.attempt.STORE_FOR",
     "rows in a page": "effects.sweeps.routes.PAGE",
     "rows seen past a limit": "effects.sweeps.routes.LOOK_PAST_LIMIT",
     "rows are fresh for": "effects.sweeps.routes.FRESH_FOR",

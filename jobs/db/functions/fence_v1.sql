@@ -1,7 +1,8 @@
 -- Whether the attempt still holds its run. If so, it does until the transaction ends.
 --
 -- The lock holds off whatever would raise the fence, and the tag lets the owner end the transaction if the process
--- freezes. A row in the gate queues the trigger that checks the deadline, at COMMIT itself.
+-- freezes. A row in the gate queues the trigger that checks the deadline, at COMMIT itself. A run that has borrowed
+-- its caller's transaction does neither: the caller may be another attempt, whose tag must stay.
 CREATE FUNCTION teei_jobs_fence_v1(the_run uuid, the_fence int, checks_deadline boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -14,8 +15,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    tag := set_config('application_name', 'teei:' || replace(the_run::text, '-', '') || ':' || the_fence, true);
     IF checks_deadline THEN
+        tag := set_config('application_name', 'teei:' || replace(the_run::text, '-', '') || ':' || the_fence, true);
         INSERT INTO teei_jobs_gate VALUES (its_deadline);
     END IF;
     RETURN true;

@@ -15,7 +15,7 @@ from django.db import Error, connections
 
 from teei.jobs.compat import sentry, surroundings
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.db import tenants
+from teei.jobs.db import own, tenants
 
 # PostgreSQL does not list a setting that a project made up, such as app.tenant. So those are found where they are read.
 # The roles come last, since they may lack the right to set the others.
@@ -54,6 +54,8 @@ class Inheritance:
             stack.enter_context(sentry.own_scope())  # A scope has one current span, which threads would fight over.
             for source, settings in self._connections:
                 surroundings.copy_backend_state(source, connections[source.alias])
+                if source.vendor == "postgresql":  # Django's pool has four by default, and the job holds one.
+                    connections[source.alias].settings_dict = own.with_timeouts(source.settings_dict, pool=False)
                 stack.enter_context(_set_on(connections[source.alias], settings))
             self._require_same_tenant()
             yield

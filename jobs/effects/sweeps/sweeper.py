@@ -1,6 +1,8 @@
 """One attempt's turn at one sweep."""
 
+import random
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +21,8 @@ from teei.jobs.errors import OutOfBudget
 from teei.jobs.ledger.claim import Claim
 from teei.jobs.models.sweeps import BadRow, Sweep
 from teei.jobs.text import summary
+
+MOST_TRIES = 10
 
 
 class Attempt(Protocol):
@@ -143,7 +147,7 @@ class Sweeper:
         """False if the sweep had to stop before every row of the portion was done or recorded as bad."""
         stops = self._options.on_error == "stop"
         try:
-            self._stepper.take(portion)
+            self._take(portion)
         except AfterCommit as wrapper:
             cause = wrapper.__cause__
             assert isinstance(cause, Exception)
@@ -162,6 +166,18 @@ class Sweeper:
             self._stepper.record_failure(portion, error)
         self._turn.moved = True
         return True
+
+    def _take(self, portion: Portion) -> None:
+        """Under SERIALIZABLE a transaction may have to be tried again. The failed call may have changed the objects."""
+        for tries in range(1, 1 if self._claim.at_most_once else MOST_TRIES):
+            try:
+                return self._stepper.take(portion)
+            except Error as error:
+                if not fence.may_try_again(error):
+                    raise
+            time.sleep(random.uniform(0, 0.002 * 2**tries))
+            portion = replace(portion, rows=self._options.rows.fetch(portion.ids))
+        return self._stepper.take(portion)
 
     def _split(self, portion: Portion) -> bool:
         """Halve a batch that failed until its bad rows stand alone. The failed call may have changed the objects."""

@@ -1,25 +1,37 @@
 """Threads that work for an attempt, each on a database connection of its own."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import Context
 
+from teei.jobs import db
 from teei.jobs.effects.sweeps.inheritance import Inheritance
+from teei.jobs.text import summary
+
+logger = logging.getLogger("jobs")
 
 
 def together(work: Callable[[], None], threads: int, stop: threading.Event) -> None:
     """Run `work` in that many threads. An error in any, or in the caller, sets `stop`, and is raised once all end."""
     inheritance = Inheritance()
     errors: list[BaseException] = []
+    refusals: list[BaseException] = []
 
     def member() -> None:
+        has_begun = False
         try:
             with inheritance.taken():
+                has_begun = True
                 work()
         except BaseException as error:
-            stop.set()
-            errors.append(error)
+            if not has_begun and db.is_outage(error):
+                logger.warning("A sweep goes on without one of its threads, which cannot connect: %s", summary(error))
+                refusals.append(error)
+            else:
+                stop.set()
+                errors.append(error)
 
     with ThreadPoolExecutor(threads, "teei-sweep") as pool:
         try:
@@ -29,3 +41,5 @@ def together(work: Callable[[], None], threads: int, stop: threading.Event) -> N
             raise
     if errors:
         raise errors[0]
+    if len(refusals) == threads:  # The caller has a connection already.
+        work()

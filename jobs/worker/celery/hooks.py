@@ -9,6 +9,7 @@ from celery import current_app, signals
 
 from teei.jobs import conf, db
 from teei.jobs.compat import consuming, reconnecting, revoking, support, tasks, ticks, tracing
+from teei.jobs.delivery import broker
 from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
@@ -32,6 +33,7 @@ def prepare(sender: Any, **_: Any) -> None:
     intake.dedicated = tasks.runs_one_at_a_time(sender)
     if tasks.is_default(app, "broker_connection_max_retries"):
         app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.
+    broker.notice_silence(app)
     consuming.lighten(app, is_replaceable)
     for task in app.tasks.values():
         registry.align_time_limits(task)
