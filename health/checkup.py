@@ -1,14 +1,18 @@
 """Health as of now, with an answer even when the database has none."""
 
 import logging
+from contextlib import suppress
 
 from django.db import ProgrammingError
 
 from teei.health.causes import Cause, Severity
+from teei.health.judging import database
 from teei.health.verdicts import Assessment, Problem, assess
+from teei.health.watchdog.background import in_thread
 from teei.health.wording import sentence
 from teei.jobs import db
 from teei.jobs.reports import snapshot
+from teei.jobs.reports.database import condition
 from teei.jobs.text import summary
 
 logger = logging.getLogger("health")
@@ -19,13 +23,21 @@ LONGEST_LOOK = 20
 
 
 def checkup() -> Assessment:
+    """On a connection of our own, in a thread: a frozen server enforces no timeout, and the project's pool may be empty."""
     if unfit := db.unfit():
         return Assessment(None, [no_database(unfit)])
+    if db.connection().in_atomic_block:  # As in a user's test, whose rows another thread would not see.
+        return _look()
+    try:
+        return in_thread(_look).result(LONGEST_LOOK)
+    except TimeoutError:
+        return Assessment(None, [no_answer()])
+
+
+def _look() -> Assessment:
     try:
         return assess(snapshot.take())
     except UNREADABLE as error:
-        if not db.connection().in_atomic_block:
-            db.disconnect()
         return Assessment(None, [blinded_by(error)])
     except Exception as error:  # Such as a task module that cannot be imported. A traceback would exit 1, a warning.
         logger.exception("Health cannot be judged.")
@@ -33,9 +45,14 @@ def checkup() -> Assessment:
 
 
 def blinded_by(error: Exception) -> Problem:
+    if db.sqlstate(error) in (db.LOCKED, db.CANCELLED):
+        with suppress(*UNREADABLE):
+            if lock := database.outage(condition()):
+                return no_database(lock.clause)
+    if isinstance(error, db.OUTAGE):
+        return no_database(database.refusal(error))
     if isinstance(error, UNREADABLE):
-        trouble = "cannot be reached" if isinstance(error, db.OUTAGE) else "cannot be read, and may lack migrations"
-        return no_database(f"the database {trouble} ({summary(error)})")
+        return no_database(f"the database cannot be read, and may lack migrations ({summary(error)})")
     reason = sentence(f"health cannot be judged: {summary(error)}")
     return Problem("database", "Health", Cause.BLIND, Severity.CRITICAL, reason)
 
@@ -45,4 +62,4 @@ def no_answer() -> Problem:
 
 
 def no_database(clause: str) -> Problem:
-    return Problem("database", "Database", Cause.DATABASE, Severity.CRITICAL, sentence(clause))
+    return Problem(database.KEY, "Database", Cause.DATABASE, Severity.CRITICAL, sentence(clause))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from teei.health.causes import Cause, Severity
+from teei.health.judging import database
 from teei.health.judging.findings import Obstacle
 from teei.health.wording import count, listed, when
 from teei.jobs import conf
@@ -23,8 +24,12 @@ NEVER_ARMED = Obstacle(Cause.NEVER_ARMED, "JOBS_ARMED was never set, so nothing 
 class Machinery:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.no_owner = self._no_owner()
-        self.broker_down = self._broker_down()
+        no_owner = self._no_owner()
+        #: No beat or worker can report during it, so nothing is said about them.
+        self.outage = database.outage(snapshot.database, has_owner=not no_owner)
+        self._shortage = None if self.outage else database.shortage(snapshot.database)
+        self.no_owner = self.outage or no_owner
+        self.broker_down = None if self.outage else self._broker_down()
         self._known = {worker.id: set(worker.tasks) for worker in snapshot.workers}
         self._takers = cache(self._lack_of_takers)
 
@@ -35,12 +40,13 @@ class Machinery:
         if not self.snapshot.armed:
             return
         yield from ((fault, Severity.CRITICAL) for fault in (self.no_owner, self.broker_down) if fault)
-        yield from ((fault, Severity.WARNING) for fault in (self._disagreement(), self._stock_beat()) if fault)
+        warnings = (self._shortage, self._disagreement(), self._stock_beat())
+        yield from ((fault, Severity.WARNING) for fault in warnings if fault)
 
     def lack_of_takers(self, subject: Subject) -> Obstacle | None:
         """Why no live worker would take a run of this subject, if none would."""
         policy = subject.policy
-        return self._takers(policy.name, subject.queue, policy.deployment) if policy.watch else None
+        return self._takers(policy.name, subject.queue, policy.deployment) if policy.watch and not self.outage else None
 
     def congestion(self, subject: Subject) -> Obstacle:
         """Why a run waits although a live worker would take it."""

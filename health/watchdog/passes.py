@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 from teei.health import conf
-from teei.health.causes import Cause
+from teei.health.causes import Cause, Severity
 from teei.health.checkup import LONGEST_LOOK, UNREADABLE, blinded_by, no_answer
 from teei.health.verdicts import Assessment, Problem, assess
 from teei.health.watchdog import channels, peers, sending, tracking
@@ -24,6 +24,14 @@ LONGEST_SENDING = 60
 PING_EVERY = 30
 
 
+class Unusable(Exception):
+    """The database cannot be read, or cannot be relied on to store an incident."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.reason)
+        self.problem = problem
+
+
 class Watchdog:
     def __init__(self, patience: timedelta) -> None:
         self._patience = patience
@@ -39,11 +47,10 @@ class Watchdog:
         try:
             assessment, busy = look.result(LONGEST_LOOK)
         except Exception as error:
-            self._outage.failed(error, expected=isinstance(error, (*UNREADABLE, TimeoutError)))
+            self._outage.failed(error, expected=isinstance(error, Unusable | TimeoutError))
             busy = set()
             if jobs_conf.armed():
-                problem = no_answer() if isinstance(error, TimeoutError) else blinded_by(error)
-                self._blackout.observe(problem, self._patience)
+                self._blackout.observe(_problem(error), self._patience)
         else:
             self._outage.ended()
             if _is_scheduling(assessment) and conf.ping_url() and time.monotonic() >= self._ping_at:
@@ -56,11 +63,17 @@ class Watchdog:
         self._background.wait(timeout)
 
     def _look(self, ill_peers: list[Problem]) -> tuple[Assessment, set[str]]:
-        assessment = assess(snapshot.take())
-        self._blackout.end()
-        tracking.track(assessment, ill_peers, self._patience)
-        self._blackout.remember()
-        return assessment, sending.channels_with_work()
+        try:
+            assessment = assess(snapshot.take())
+            for problem in assessment.problems:
+                if (problem.cause, problem.severity) == (Cause.DATABASE, Severity.CRITICAL):
+                    raise Unusable(problem)
+            self._blackout.end()
+            tracking.track(assessment, ill_peers, self._patience)
+            self._blackout.remember()
+            return assessment, sending.channels_with_work()
+        except UNREADABLE as error:  # Finding the cause takes a query, which may hang as well.
+            raise Unusable(blinded_by(error)) from error
 
     def _send(self, channel: Channel) -> None:
         if self._blackout.is_on:
@@ -78,6 +91,12 @@ class Watchdog:
         else:
             self._ping_outage.ended()
             self._ping_at = time.monotonic() + PING_EVERY
+
+
+def _problem(error: Exception) -> Problem:
+    if isinstance(error, Unusable):
+        return error.problem
+    return no_answer() if isinstance(error, TimeoutError) else blinded_by(error)
 
 
 def _is_scheduling(assessment: Assessment) -> bool:

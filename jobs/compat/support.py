@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from celery import Celery
 
-from teei.jobs.compat import framework, publishing, reconnecting, revoking, tasks, tracing
+from teei.jobs.compat import framework, publishing, reconnecting, revoking, tasks, tracing, waits
 from teei.jobs.compat.versions import Range
 
 #: From the oldest version that the tests pass on, to the first that they have not met.
@@ -17,7 +17,7 @@ TESTED = (
     Range("psycopg", "3.1.13", "3.4"),
     Range("redis", "5.0", "9"),
 )
-NEEDS = (*tasks.NEEDS, *tracing.NEEDS, *publishing.NEEDS, *reconnecting.NEEDS, *revoking.NEEDS, *framework.NEEDS)
+NEEDS = (*tasks.NEEDS, *tracing.NEEDS, *publishing.NEEDS, *reconnecting.NEEDS, *revoking.NEEDS, *framework.NEEDS, *waits.NEEDS)
 
 NEW_KOMBU, ITS_REDIS = Range("kombu", "5.7"), Range("redis", "6.1")
 

@@ -16,7 +16,7 @@ from teei.jobs.db import read_committed
 #: From a server that is stopped, unreachable, read-only, or out of connections or disk; or from an empty pool.
 OUTAGE = (OperationalError, InterfaceError, InternalError)
 
-READ_ONLY, LOCKED, NOT_SERIALIZABLE = "25006", "55P03", "40001"
+READ_ONLY, LOCKED, CANCELLED, NOT_SERIALIZABLE = "25006", "55P03", "57014", "40001"
 
 # A role that was assumed may not end the sessions of the role that logged in, which itself always may.
 END_TRANSACTIONS = """
@@ -41,12 +41,12 @@ def is_outage(error: BaseException) -> bool:
     """Django files some refusals of one statement under outages too: a value too large, a lock, a timeout."""
     if isinstance(error, InternalError):
         return sqlstate(error) == READ_ONLY
-    return isinstance(error, OUTAGE) and not sqlstate(error).startswith(("54", LOCKED, "57014"))
+    return isinstance(error, OUTAGE) and not sqlstate(error).startswith(("54", LOCKED, CANCELLED))
 
 
 def may_pass(error: BaseException) -> bool:
     """Whether the same statement may work later: after an outage, or once a lock is free."""
-    return is_outage(error) or sqlstate(error) in (LOCKED, "57014")
+    return is_outage(error) or sqlstate(error) in (LOCKED, CANCELLED)
 
 
 def connection() -> BaseDatabaseWrapper:

@@ -114,7 +114,7 @@ def test_with_the_database_down_everything_says_so(transactional_db, postgres, c
 
 
 def test_the_command_gives_up_on_a_frozen_database(transactional_db, postgres, monkeypatch):
-    monkeypatch.setattr("teei.health.management.commands.health.LONGEST_LOOK", 0.2)
+    monkeypatch.setattr("teei.health.checkup.LONGEST_LOOK", 0.2)
     trees.send(trees.family(postgres.pid), signal.SIGSTOP)
     try:
         status, printed = command()

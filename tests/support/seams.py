@@ -16,6 +16,7 @@ SEAMS = {
     "is stopping": "worker.process.is_stopping",
     "noting a success": "worker.attempt.Attempt.success",
     "a stopping worker stores for": "worker.attempt.STORE_FOR",
+    "asking about silence after": "db.silence.ASK_AFTER",
     "rows in a page": "effects.sweeps.routes.PAGE",
     "rows seen past a limit": "effects.sweeps.routes.LOOK_PAST_LIMIT",
     "rows are fresh for": "effects.sweeps.routes.FRESH_FOR",

@@ -151,6 +151,12 @@ REMOVALS = {
     "giving back": replaced("compat.redis_unacked.Receipts._write", lambda *_: None),
     "dropping timers": replaced("compat.timers.drop_cancelled", lambda _: None),
     "hiding arguments": replaced("compat.sentry._without_arguments", lambda event, hint: event),
+    # Connections
+    "watching for silence": replaced("db.silence.watch", lambda *_: None),
+    "read committed": replaced("db.read_committed.PREFIX", "SET LOCAL jit = off;"),
+    "handing back": replaced("effects.blame.is_our_outage", lambda _: False),
+    "the login role": edited("db.END_TRANSACTIONS", "'none'", "%(role)s"),
+    "the caller's tag": lambda: edited_function("teei_jobs_fence_v1", "IF checks_deadline THEN", "IF true THEN"),
     # The admin
     "submitting once": replaced("ledger.submissions.earlier", lambda _: None),
     "acting on what was shown": replaced("admin.operation.Operation.require_as_shown", lambda *_: None),

@@ -5,11 +5,9 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from teei.health.checkup import LONGEST_LOOK, checkup, no_answer
+from teei.health.checkup import checkup
 from teei.health.verdicts import Assessment
-from teei.health.watchdog.background import in_thread
 from teei.health.wording import when
-from teei.jobs import db
 from teei.jobs.cli.common import print_table
 
 
@@ -21,7 +19,7 @@ class Command(BaseCommand):
         parser.add_argument("--json", action="store_true", help="print what /health/jobs/ answers")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        assessment = _checkup_in_time()
+        assessment = checkup()
         if options["json"]:
             self.stdout.write(json.dumps(assessment.as_dict(), indent=2))
         else:
@@ -39,13 +37,3 @@ class Command(BaseCommand):
             self.stdout.write("")
             lines = [(v.name, v.state, v.severity, v.reason) for v in assessment.verdicts]
             print_table(self, ("NAME", "STATE", "SEVERITY", "REASON"), lines)
-
-
-def _checkup_in_time() -> Assessment:
-    """A frozen server enforces no timeout, and whoever waits for our exit status would wait for ever."""
-    if db.connection().in_atomic_block:  # As in a user's test, whose rows another thread would not see.
-        return checkup()
-    try:
-        return in_thread(checkup).result(LONGEST_LOOK)
-    except TimeoutError:
-        return Assessment(None, [no_answer()])

@@ -8,6 +8,7 @@ from celery import current_app
 from teei.jobs import conf, db
 from teei.jobs.models import Lease, Node
 from teei.jobs.policies import registry
+from teei.jobs.reports import database
 from teei.jobs.reports.session import one_instant
 from teei.jobs.reports.snapshot import queries
 from teei.jobs.reports.snapshot.facts import Lane, Queue, Snapshot, Subject
@@ -32,6 +33,7 @@ def take(now: datetime | None = None) -> Snapshot:
             armed=conf.armed(),
             deployment=conf.deployment(),
             broker="Redis" if str(current_app.conf.broker_url).startswith(("redis", "sentinel")) else "the broker",
+            database=database.condition(),
             lease=Lease.objects.first(),
             beats=[node for node in nodes if node.kind == Node.Kind.BEAT],
             workers=workers,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from teei.jobs.models import Lease, Node, RunSummary
 from teei.jobs.policies.policy import Policy
+from teei.jobs.reports.database import Condition
 from teei.jobs.reports.status import TaskStatus
 
 #: Over how many runs the left-over of a periodic task's sweeps is compared.
@@ -151,6 +152,7 @@ class Snapshot:
     deployment: str
     #: What to call the broker in a sentence.
     broker: str = "the broker"
+    database: Condition = Condition()
     lease: Lease | None = None
     beats: list[Node] = field(default_factory=list)
     workers: list[Node] = field(default_factory=list)
