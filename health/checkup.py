@@ -23,7 +23,7 @@ LONGEST_LOOK = 20
 
 
 def checkup() -> Assessment:
-    """On a connection of our own, in a thread: a frozen server enforces no timeout, and the project's pool may be empty."""
+    """In a thread with its own connection: a frozen server enforces no timeout, and Django's pool may be empty."""
     if unfit := db.unfit():
         return Assessment(None, [no_database(unfit)])
     if db.connection().in_atomic_block:  # As in a user's test, whose rows another thread would not see.

@@ -50,10 +50,14 @@ def refusal(error: Exception) -> str:
 
 
 def _locked(lock: Lock) -> str:
-    who = ", ".join(f"{kind} {name!r}" for kind, name in [("user", lock.user), ("application", lock.application)] if name)
+    who = ", ".join(
+        f"{kind} {name!r}" for kind, name in [("user", lock.user), ("application", lock.application)] if name
+    )
     holder = f"session {lock.pid}" + f" ({who})" * bool(who) if lock.pid else "a prepared transaction"
     since = f", in a transaction open since {when(lock.since)}" if lock.since else ""
-    queue = f"; session {lock.wanted_by} waits for the whole table, and all others wait behind it" * bool(lock.wanted_by)
+    queue = f"; session {lock.wanted_by} waits for the whole table, and all others wait behind it" * bool(
+        lock.wanted_by
+    )
     return f"{'a row of ' * lock.is_row}the database's table {lock.table} is locked by {holder}{since}{queue}"
 
 

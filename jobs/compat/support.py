@@ -17,7 +17,15 @@ TESTED = (
     Range("psycopg", "3.1.13", "3.4"),
     Range("redis", "5.0", "9"),
 )
-NEEDS = (*tasks.NEEDS, *tracing.NEEDS, *publishing.NEEDS, *reconnecting.NEEDS, *revoking.NEEDS, *framework.NEEDS, *waits.NEEDS)
+NEEDS = (
+    *tasks.NEEDS,
+    *tracing.NEEDS,
+    *publishing.NEEDS,
+    *reconnecting.NEEDS,
+    *revoking.NEEDS,
+    *framework.NEEDS,
+    *waits.NEEDS,
+)
 
 NEW_KOMBU, ITS_REDIS = Range("kombu", "5.7"), Range("redis", "6.1")
 

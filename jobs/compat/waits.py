@@ -17,7 +17,7 @@ WAKE_EVERY = 0.1
 
 NEEDS = (Need("notice a silent connection", Range("psycopg", "3.1.13", "4"), lambda: psycopg.Connection.wait),)
 
-#: Gets the connection, and the seconds since its statement was sent. Returns the seconds until it is to be called again.
+#: Gets the connection, and the seconds since its statement was sent. Returns the seconds until its next call.
 OnQuiet = Callable[[psycopg.Connection[Any], float], float]
 
 

@@ -1,8 +1,8 @@
 """Notices a connection that has gone silent without closing.
 
 Keepalives miss a proxy that acknowledges packets and forwards none, and a deadline would break a statement that is only
-slow, or waits for a lock. So the server is asked, over a new connection, whether it is working on the statement. With no
-answer the wait goes on: a new connection would do no better, and the old one may yet come back.
+slow, or waits for a lock. So the server is asked, over a new connection, whether it is working on the statement. With
+no answer the wait goes on: a new connection would do no better, and the old one may yet come back.
 """
 
 import time

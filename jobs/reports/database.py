@@ -25,11 +25,12 @@ FROM (
 ) AS limits (connections, most_connections) ORDER BY most_connections - connections LIMIT 1
 """
 
-# A lock that keeps writers out of a table, or a wait for a row that the owner needs. A lock that is only asked for holds
+# A lock that keeps writers out of a table, or a wait for a row that the owner needs. One that is only asked for holds
 # up all who come after it, and the culprit is then whoever keeps it waiting. Another role's times may be hidden.
 LOCK = r"""
 WITH found AS MATERIALIZED (
-    SELECT c.relname::text AS "table", l.locktype = 'tuple' AS is_row, l.pid, l.granted AND l.locktype <> 'tuple' AS holds,
+    SELECT c.relname::text AS "table", l.locktype = 'tuple' AS is_row, l.pid,
+        l.granted AND l.locktype <> 'tuple' AS holds,
         CASE WHEN l.granted AND l.locktype <> 'tuple' THEN a.xact_start ELSE a.query_start END AS began
     FROM pg_locks l JOIN pg_class c ON c.oid = l.relation LEFT JOIN pg_stat_activity a ON a.pid = l.pid
     WHERE l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -44,8 +45,8 @@ WITH found AS MATERIALIZED (
     WHERE coalesce(began < clock_timestamp() - CASE WHEN is_row THEN %(wait)s ELSE %(lock)s END, NOT is_row)
     ORDER BY holds DESC, is_row, began, "table" LIMIT 1
 )
-SELECT "table", is_row, holder AS pid, a.usename::text AS "user", a.application_name AS application, a.xact_start AS since,
-    CASE WHEN NOT (holds OR is_row) THEN oldest.pid END AS wanted_by
+SELECT "table", is_row, holder AS pid, a.usename::text AS "user", a.application_name AS application,
+    a.xact_start AS since, CASE WHEN NOT (holds OR is_row) THEN oldest.pid END AS wanted_by
 FROM oldest LEFT JOIN pg_stat_activity a ON a.pid = holder
 """
 

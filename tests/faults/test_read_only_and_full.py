@@ -25,7 +25,11 @@ def cluster(cluster):
 def test_a_read_only_spell_loses_no_attempt_and_leaves_no_finished_run_uncertain(cluster, postgres, new_gate):
     members = ready(cluster.beat(wait=False), cluster.worker(concurrency=3, wait=False))
     during, after = new_gate(), new_gate()
-    ends, writes, lasts = tasks.pays.enqueue(during.path), tasks.writes_after.enqueue(during.path), tasks.pays.enqueue(after.path)
+    ends, writes, lasts = (
+        tasks.pays.enqueue(during.path),
+        tasks.writes_after.enqueue(during.path),
+        tasks.pays.enqueue(after.path),
+    )
     during.reached(2), after.reached()
 
     with read_only(postgres):

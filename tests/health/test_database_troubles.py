@@ -9,8 +9,9 @@ from django.db import connection
 
 from teei import health
 from teei.health.models import Incident
+from teei.health.verdicts import assess
 from teei.jobs.db import own
-from teei.jobs.reports import database
+from teei.jobs.reports import database, snapshot
 from tests.faults.databases import crowded, read_only
 from tests.health.scene import entry
 from tests.health.watching import posted
@@ -49,7 +50,7 @@ def test_a_read_only_database_is_one_incident_which_is_alerted_though_it_cannot_
         for _ in range(3):
             watch.watchdog.make_pass()
             watch.watchdog.finish()
-        assert [problem.key for problem in scene.assess().concerns()] == ["database"]
+        assert [problem.key for problem in assess(snapshot.take()).concerns()] == ["database"]
     (alert,) = posted(watch.hook)
     assert alert["reason"].startswith("The database is read-only")
     scene.now -= timedelta(hours=5)

@@ -152,7 +152,7 @@ class Snapshot:
     deployment: str
     #: What to call the broker in a sentence.
     broker: str = "the broker"
-    database: Condition = Condition()
+    database: Condition = field(default_factory=Condition)
     lease: Lease | None = None
     beats: list[Node] = field(default_factory=list)
     workers: list[Node] = field(default_factory=list)
