@@ -12,6 +12,7 @@ from celery.schedules import crontab, crontab_parser
 from teei.jobs.compat.tasks import READS_MONTH_NAMES, as_written
 
 from .base import BadSchedule
+from .every import what_to_write
 
 LONGEST_LINE = 1000
 LONGEST_MONTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
@@ -31,6 +32,13 @@ SHORTHANDS = {
 }
 # Celery's patterns match only a prefix, so alone they would read "1-5-9" as "1-5" and "monkey" as Monday.
 TERM = re.compile(r"(?:\*|(?P<first>[a-z0-9]+)(?:-(?P<last>[a-z0-9]+))?)(?:/(?P<step>[0-9]+))?")
+
+TYPOGRAPHY = str.maketrans("\u2013\u2014\u2212\u2018\u2019\u201c\u201d", "---''\"\"")
+# The # of "mon#1" starts none.
+COMMENT = re.compile(r"""(?<![^\s*'"`])#.*""")
+QUOTED = re.compile(r"""^(['"`])(.*?)\1""")
+# The space before a path ("/usr/bin/backup") or an offset ("-05:00") is no stray one.
+STRAY_SPACE = re.compile(r"(?: (?!/[^ 0-9]|-[0-9]{2}:?[0-9]{2}))?([,/-]) ?")
 
 # What both Celery and the validators of django-celery-beat's admin accept.
 PORTABLE = re.compile(r"[0-9]+|[a-z]{3}|([0-9]+-[0-9]+|[a-z]{3}-[a-z]{3})(/[0-9]+)?")
@@ -144,15 +152,21 @@ class CronLine(NamedTuple):
 
 
 def tidy(text: str) -> str:
-    """In lower case, without the quotes and dashes that pasting brings, and with spaces only between fields."""
+    """In lower case, without the comment, quotes and dashes that pasting brings, and with spaces only between fields."""
     if len(text) > LONGEST_LINE:
         raise BadSchedule(f"A cron line can be {LONGEST_LINE} characters long at most.")
-    line = " ".join(text.lower().replace("\N{EN DASH}", "-").split()).strip("'\"` ")
-    return re.sub(r" ?([,/-]) ?", r"\1", line)
+    line = " ".join(COMMENT.sub("", text.lower().translate(TYPOGRAPHY)).split())
+    if not line and text.strip().startswith("#"):
+        raise BadSchedule("That is only a comment. Take away the # before the line.")
+    return STRAY_SPACE.sub(r"\1", QUOTED.sub(r"\2", line).strip("'\"` "))
 
 
 def _split(text: str) -> list[str]:
     line = tidy(text)
+    if advice := what_to_write(line):
+        raise BadSchedule(f"{line!r} is not a cron line. {advice}")
+    if f"@{line}" in SHORTHANDS:
+        raise BadSchedule(f"{line!r} is not a cron line. Write @{line}.")
     if line.startswith("@") and line not in SHORTHANDS:
         raise BadSchedule(f"{line!r} is not a schedule. The shorthands, each used alone, are {', '.join(SHORTHANDS)}.")
     parts = SHORTHANDS.get(line, line).split()

@@ -1,5 +1,6 @@
 """Schedules in words."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from cronsim import CronSim
 from .cronline import DAY_NAMES, FIELDS, CronLine, Field, Values, as_ranges
 
 UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
+ENDINGS = {"1": "st", "2": "nd", "3": "rd"}
 
 
 @lru_cache(maxsize=4096)
@@ -21,7 +23,9 @@ def cron_words(line: CronLine) -> str:
 
 
 def _explain(*fields: str) -> str:
-    return CronSim(" ".join(fields), datetime.fromtimestamp(0, UTC)).explain()
+    words = CronSim(" ".join(fields), datetime.fromtimestamp(0, UTC)).explain()
+    # cronsim ends every number in "th".
+    return re.sub(r"(?<=[2-5])([123])th\b", lambda found: found[1] + ENDINGS[found[1]], words)
 
 
 def _plainly(field: Field, values: Values) -> str:

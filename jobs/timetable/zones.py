@@ -1,5 +1,6 @@
 """Time zones: finding one by name, and finding its clock changes."""
 
+import re
 from bisect import bisect_left
 from datetime import datetime
 from difflib import get_close_matches
@@ -10,6 +11,26 @@ from zoneinfo import ZoneInfo, available_timezones
 from .base import BadSchedule
 
 DAY = 86_400
+OFFSET = re.compile(r"(?:utc|gmt)?_?([+-])_?([0-9]{1,2})(?:[:.]?([0-9]{1,2}))?")
+#: Abbreviations that are no zone's name. By spelling alone, the nearest to CEST would be EST.
+ABBREVIATED = {
+    abbreviation: zone
+    for zone, abbreviations in {
+        "America/Los_Angeles": "pt pst pdt pacific",
+        "America/Denver": "mt mdt mountain",
+        "America/Chicago": "ct cst cdt central",
+        "America/New_York": "et edt eastern",
+        "Europe/London": "bst",
+        "Europe/Lisbon": "west",
+        "Europe/Berlin": "cest",
+        "Europe/Athens": "eest",
+        "Asia/Kolkata": "ist",
+        "Asia/Tokyo": "jst",
+        "Australia/Sydney": "aest aedt",
+        "UTC": "z",
+    }.items()
+    for abbreviation in abbreviations.split()
+}
 
 
 @lru_cache(maxsize=1024)
@@ -18,11 +39,21 @@ def find_zone(name: str) -> ZoneInfo:
     wanted = "_".join(name.lower().split())
     if wanted in zone_names():
         return ZoneInfo(zone_names()[wanted])
+    raise BadSchedule(f"{name[:64]!r} is not a time zone. {_advice(wanted)}")
+
+
+def _advice(wanted: str) -> str:
+    if offset := OFFSET.fullmatch(wanted):
+        sign, hours, minutes = offset[1], int(offset[2]), int(offset[3] or 0)
+        place = "It is an offset. Name a place, such as Europe/Berlin, to follow its clock changes"
+        fixed = zone_names().get(f"etc/gmt{'-' if sign == '+' else '+'}{hours}")
+        if minutes or not fixed:
+            return f"{place}."
+        return f"{place}, or write {fixed} to stay at UTC{sign}{hours}: those names have the opposite sign."
     cities = {key.rpartition("/")[2]: zone for key, zone in sorted(zone_names().items())}
-    known = cities | zone_names()
+    known = cities | ABBREVIATED | zone_names()
     close = get_close_matches(wanted[:64], known, n=1, cutoff=0.75)
-    advice = f"Did you mean {known[close[0]]}?" if close else "Use a name such as Europe/Berlin or UTC."
-    raise BadSchedule(f"{name[:64]!r} is not a time zone. {advice}")
+    return f"Did you mean {known[close[0]]}?" if close else "Use a name such as Europe/Berlin or UTC."
 
 
 @cache
