@@ -1,4 +1,4 @@
-"""The columns and the filter of the list of periodic tasks."""
+"""The columns and the filters of the list of periodic tasks."""
 
 from datetime import datetime
 from typing import Any
@@ -11,8 +11,8 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs import db
-from teei.jobs.reports import actions
+from teei.jobs import conf, db
+from teei.jobs.reports import actions, groups
 from teei.jobs.reports.tasks import statuses
 
 SOURCES = {"pinned": "Pinned", "overridden": "Overridden", "retired": "Left the code", "row": "Not pinned"}
@@ -28,6 +28,19 @@ class SourceFilter(admin.SimpleListFilter):
         if not self.value():
             return queryset
         return queryset.filter(pk__in=[task.row.id for task in statuses(db.now()) if task.source == self.value()])
+
+
+class GroupFilter(admin.SimpleListFilter):
+    title, parameter_name = "group", "group"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        self._tasks = groups.scheduled()
+        return [(name, name) for name in sorted(self._tasks)]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[PeriodicTask]) -> QuerySet[PeriodicTask]:
+        if not (name := self.value()):
+            return queryset
+        return queryset.filter(task__in=self._tasks.get(conf.tidy(name), {}))
 
 
 class TaskList(ChangeList):
@@ -63,17 +76,18 @@ def source_column(task: Any) -> str:
 
 @admin.display(description="Next firing")
 def next_column(task: Any) -> str:
-    return _moment(task.firings[0]) if task.firings else "-"
+    return _moment("Next", task.firings[0]) if task.firings else "-"
 
 
 @admin.display(description="Last fired", ordering="last_run_at")
 def last_column(task: PeriodicTask) -> str:
-    return _moment(task.last_run_at) if task.last_run_at else "-"
+    return _moment("Last", task.last_run_at) if task.last_run_at else "-"
 
 
-def _moment(instant: datetime) -> str:
-    local = timezone.localtime(instant)
-    return format_html('<span class="nowrap">{}<br>{}</span>', f"{local:%Y-%m-%d}", f"{local:%H:%M:%S %Z}")
+def _moment(label: str, instant: datetime) -> str:
+    """The label shows where the list is too narrow for columns."""
+    day, time = f"{timezone.localtime(instant):%Y-%m-%d %H:%M:%S %Z}".split(" ", 1)
+    return format_html('<span class="nowrap" data-label="{}">{} <br>{}</span>', label, day, time)
 
 
 def _flag(kind: str, text: str, detail: str) -> str:

@@ -54,6 +54,8 @@ def page(query: QueryDict) -> dict[str, Any]:
         "total": sum(cells),
         "quiet": quiet,
         "peak": peak,
+        "digits": min(max(len(str(peak)), 2), 4),
+        "busiest": _busiest(load, minutes),
         "collisions": collisions[:LISTED],
         "more_collisions": max(len(collisions) - LISTED, 0),
         "every_minute": load.every_minute(),
@@ -62,6 +64,20 @@ def page(query: QueryDict) -> dict[str, Any]:
         tasks = load.tasks_in(range(hour * 60, hour * 60 + 60))
         context["chosen"] = {"start": hours[hour]["start"], "tasks": tasks.most_common(100), "count": len(tasks)}
     return context
+
+
+def _busiest(load: Load, minutes: list[int]) -> dict[str, Any] | None:
+    """The first of the minutes with the most slots."""
+    if not (most := max(minutes, default=0)):
+        return None
+    first = minutes.index(most)
+    return {
+        "at": timezone.localtime(load.start + first * MINUTE),
+        "hour": first // 60,
+        "slots": most,
+        "ties": minutes.count(most) - 1,
+        "names": [name for name, _ in load.tasks_in(range(first, first + 1)).most_common()],
+    }
 
 
 def _shade(count: int, quiet: int, peak: int) -> int:

@@ -14,7 +14,7 @@ from teei.jobs import db
 from teei.jobs.admin import heatmap
 from teei.jobs.admin.operation import OperationPages
 from teei.jobs.admin.task_operations import OPERATIONS, Target
-from teei.jobs.reports import tasks
+from teei.jobs.reports import groups
 
 URL = "django_celery_beat_periodictask"
 
@@ -41,7 +41,7 @@ class Pages(OperationPages):
 
     def groups_view(self, request: HttpRequest) -> HttpResponse:
         self._require(request, "view")
-        return self.page(request, "teei_jobs/groups.html", {"title": "Groups", "groups": tasks.groups(db.now())})
+        return self.page(request, "teei_jobs/groups.html", {"title": "Groups", "groups": groups.every(db.now())})
 
     def group_view(self, request: HttpRequest, name: str) -> HttpResponse:
         return self.operate(request, name, [request.GET.get("group", "")], self.address(f"{URL}_groups"))

@@ -33,7 +33,7 @@ class PeriodicTaskAdmin(CronPreview, Pages):
         columns.next_column,
         columns.last_column,
     )
-    list_filter = (columns.SourceFilter, "enabled", "one_off", "last_run_at")
+    list_filter = (columns.SourceFilter, columns.GroupFilter, "enabled", "one_off", "last_run_at")
     search_fields = ("name", "task")
     ordering = ("name",)
     show_facets = admin.ShowFacets.NEVER

@@ -1,7 +1,6 @@
 """Periodic tasks as their rows now are, so that a page is right before any owner has read an edit."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -97,15 +96,6 @@ def once_applied(changes: Sequence[pins.Change], now: datetime) -> Iterator[RowS
             cursor.pin, cursor.retired_at = change.pin, now if retiring else None
             cursor.problem = "" if written else cursor.problem
             yield RowStatus.of(replace(row, fields={**row.fields, **written}), cursor, restraints)
-
-
-@clamped_times()
-def groups(now: datetime) -> list[dict[str, Any]]:
-    """Each group, with how many enabled periodic tasks it has, and its pause."""
-    sizes = Counter(task.policy.group for task in statuses(now) if task.enabled)
-    paused = {pause.group: pause for pause in Restraints(now).pauses.values() if pause.group}
-    names = sorted({*registry.groups(), *paused})
-    return [{"name": name, "tasks": sizes[name], "pause": paused.get(name)} for name in names]
 
 
 def name_of(cursor_id: int) -> str | None:

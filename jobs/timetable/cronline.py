@@ -152,7 +152,7 @@ class CronLine(NamedTuple):
 
 
 def tidy(text: str) -> str:
-    """In lower case, without the comment, quotes and dashes that pasting brings, and with spaces only between fields."""
+    """In lower case, without the comment, quotes and dashes that pasting brings, and without stray spaces."""
     if len(text) > LONGEST_LINE:
         raise BadSchedule(f"A cron line can be {LONGEST_LINE} characters long at most.")
     line = " ".join(COMMENT.sub("", text.lower().translate(TYPOGRAPHY)).split())

@@ -52,7 +52,9 @@ def _advice(wanted: str) -> str:
         return f"{place}, or write {fixed} to stay at UTC{sign}{hours}: those names have the opposite sign."
     cities = {key.rpartition("/")[2]: zone for key, zone in sorted(zone_names().items())}
     known = cities | ABBREVIATED | zone_names()
-    close = get_close_matches(wanted[:64], known, n=1, cutoff=0.75)
+    # A slip changes a word's length by a letter at most: "backup" was not meant for Baku.
+    near = [name for name in known if "/" in wanted or abs(len(name) - len(wanted)) <= 1]
+    close = get_close_matches(wanted[:64], near, n=1, cutoff=0.75)
     return f"Did you mean {known[close[0]]}?" if close else "Use a name such as Europe/Berlin or UTC."
 
 
