@@ -63,3 +63,15 @@ def test_no_page_is_wider_than_a_phone(visit, admin_client):
         for address in (TASKS, url(name), url(name, "pause"), f"{TASKS}groups/", f"{TASKS}load/?hour=10"):
             page.goto(address)
             assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
+
+
+def test_no_column_of_the_list_or_the_heat_map_is_out_of_sight(visit, admin_client):
+    name = "a_very_long_name_with_nowhere_to_break_" * 2
+    pin(**{name: entry(), "often": entry(0.25, "plain")})
+    submit(admin_client, url(name), cron="0 7 1-7 * mon America/Argentina/Buenos_Aires", why="Moved")
+    with visit(TASKS) as page:
+        for address, frame in ((TASKS, "#changelist .results"), (f"{TASKS}load/", ".teei-scroll")):
+            page.goto(address)
+            for width in (1280, 1024, 800, 360):
+                page.set_viewport_size({"width": width, "height": 700})
+                assert page.locator(frame).evaluate("node => node.scrollWidth - node.clientWidth") == 0, (frame, width)

@@ -30,3 +30,11 @@ def test_a_day_has_as_many_rows_as_it_has_hours(admin_client, settings, day, hou
 @pytest.mark.parametrize("day", ["soon", "9999-12-31", "0001-01-01"])
 def test_a_day_that_cannot_be_drawn_gets_a_message(admin_client, day):
     assert "Showing today." in load(admin_client, day=day, hour="x").text
+
+
+def test_the_busiest_minute_is_named_though_another_five_minutes_hold_more(admin_client):
+    assert "busiest minute" not in load(admin_client).text
+    pin(spread=entry(crontab("0-4", 6)), one=entry(crontab(32, "7,9")), two=entry(crontab(32, "7,9"), "plain"))
+    page = load(admin_client, day="2026-03-02").text
+    assert 'hour=7#hour">07:32 UTC</a>, with 2 slots:</strong> one, two' in " ".join(page.split())
+    assert "1 later minute has as many" in page

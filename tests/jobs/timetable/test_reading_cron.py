@@ -110,6 +110,11 @@ def test_both_day_fields_must_match_and_the_words_say_so():
     assert timetable.words() == "At 00:00 on the 13th day of every month, but only if that day is a Friday (UTC)"
 
 
+def test_a_day_of_the_month_has_its_own_ending():
+    days = {11: "11th", 12: "12th", 13: "13th", 21: "21st", 22: "22nd", 23: "23rd", 24: "24th", 31: "31st"}
+    assert {day: cron(f"0 0 {day} * *").words().split()[4] for day in days} == days
+
+
 def test_the_words_tell_what_an_uneven_step_really_does():
     assert cron("*/45 * * * *").words() == "At minutes 0 and 45 of every hour (UTC)"
 
