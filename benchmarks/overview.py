@@ -96,7 +96,7 @@ def fill() -> None:
     lease.take()
     table.introduce()
     owner = Owner(lease, table)
-    while owner.make_pass(now, now - timedelta(days=1)) <= 0:
+    while owner.make_pass(now) <= 0:
         pass
     db.rows("UPDATE teei_jobs_cursor SET since = since - %(each)s * interval '1 h'", each=RUNS_EACH)
     for statement in (HISTORY, ATTEMPTS, MARKERS, "VACUUM ANALYZE"):

@@ -38,6 +38,8 @@ class Scheduler(beat.Scheduler):
         if conf.armed():
             registry.load()
             self._candidate = Candidate(self.app, process.name(), retention.enqueue_if_due)
+            if conf.deployment() == conf.owner():
+                self._candidate.lookout.start()
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         if not self._candidate:

@@ -25,12 +25,16 @@ class Dispatcher(threading.Thread):
         self._hooks = HooksApart()
         self._losses = losses.Losses()
         self._sending, self._repairing = Outage("send runs"), Outage("look for lost messages")
-        self._repair_at = 0.0
+        self._repair_at, self._has_news = 0.0, False
         #: When sending began to fail, other than for want of a server. Infinite while it works.
         self.failing_since = math.inf
 
     def wake(self) -> None:
         self._woken.set()
+
+    def look_for_losses(self) -> None:
+        self._has_news = True
+        self.wake()
 
     def stop(self) -> None:
         self._stopped = True
@@ -42,8 +46,8 @@ class Dispatcher(threading.Thread):
         self._app.set_current()
         while not self._stopped:
             self._woken.clear()
-            if time.monotonic() >= self._repair_at:
-                self._repair_at = time.monotonic() + REPAIR_EVERY
+            if self._has_news or time.monotonic() >= self._repair_at:
+                self._repair_at, self._has_news = time.monotonic() + REPAIR_EVERY, False
                 self._survive(self._repair, self._repairing)
             pause = self._survive(self._send, self._sending)
             self.failing_since = min(self.failing_since, time.monotonic()) if self._sending.error else math.inf

@@ -1,8 +1,9 @@
 """Finds the messages that were lost, and hands their runs back to admission. A copy needs evidence.
 
-A message is lost for certain if the worker that had fetched it has gone silent, or if the broker has lost its data.
+A message is lost for certain if the worker that had fetched it is dead or silent, or if the broker has lost its data.
 It is a suspect if its queue is too short to hold it, or if workers have read past it. A suspect is lost if it still is
-one once every worker of its queue has reported again, and none of them has it.
+one once every worker of its queue has reported again, and none of them has it. Just after a worker's death nobody
+waits for that, since what it fetched in its last second is in no report.
 """
 
 import json
@@ -10,6 +11,8 @@ import math
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
+
+from django.db.models import Q
 
 from teei.jobs import conf, db
 from teei.jobs.delivery import admission
@@ -24,6 +27,7 @@ BACKSTOP_EVERY = timedelta(seconds=30)
 REPORT_TAKES = timedelta(seconds=0.5)
 #: If we could not look for this long, workers may not have been able to report either.
 BLIND_SPOT = timedelta(seconds=5)
+JUST_DIED = timedelta(seconds=2)
 
 QUEUES_WITH_OLD_MESSAGES = """
 WITH RECURSIVE oldest AS (
@@ -107,8 +111,8 @@ class Losses:
         if backstop := now >= self._backstop_at:
             self._backstop_at = now + BACKSTOP_EVERY
         suspects, self._suspects = self._suspects, {}
-        recent = Node.objects.filter(kind=Node.Kind.WORKER, stopped=False, last_seen__gt=now - timedelta(minutes=1))
-        workers = list(recent) if queues else []
+        recent = Node.objects.filter(kind=Node.Kind.WORKER, last_seen__gt=now - timedelta(minutes=1))
+        workers = list(recent.filter(Q(stopped=False) | Q(died_at__isnull=False))) if queues else []
         return sum(self._look_at(queue, workers, now, suspects, backstop) for queue in queues)
 
     def _look_at(
@@ -121,7 +125,7 @@ class Losses:
     ) -> int:
         silent_since = now - timedelta(seconds=admission.SILENT_AFTER)
         its = [worker for worker in workers if _may_fetch(worker, queue)]
-        live = [worker for worker in its if worker.last_seen > silent_since]
+        live = [worker for worker in its if worker.last_seen > silent_since and not worker.died_at]
         known = {name for worker in live for name in set(worker.tasks) - set(worker.refused)}
         # With no worker, a job still needs a message to scale up on. A plain task's may have gone to a stranger.
         accepted = [name for name in (known if live else registry.jobs()) if registry.policy(name).watch]
@@ -142,9 +146,12 @@ class Losses:
             has_workers=bool(live),
         )
         all_reported_at = min((worker.last_seen - REPORT_TAKES for worker in live), default=now)
+        deaths = [worker.died_at for worker in its if worker.died_at and worker.died_at > now - JUST_DIED]
         lost = [row for row in missing if row["evidence"] == "hidden"][:10]
         for row in missing:
-            if row["evidence"] == "suspect":
+            if row["evidence"] == "suspect" and any(row["sent_at"] < death - Node.CHALLENGE for death in deaths):
+                lost.append(row)
+            elif row["evidence"] == "suspect":
                 key = row["run_id"], row["sent_at"]
                 since = self._suspects[key] = suspects.get(key, now)
                 if since < all_reported_at and since < now and row["is_old"]:

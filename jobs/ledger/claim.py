@@ -9,6 +9,7 @@ from uuid import UUID
 from django.db import IntegrityError
 
 from teei.jobs import conf, db
+from teei.jobs.ledger import nodes
 from teei.jobs.models import Ticket
 from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.policies.policy import Policy
@@ -16,7 +17,7 @@ from teei.jobs.policies.policy import Policy
 CLAIM = """
 SELECT * FROM teei_jobs_claim_v1(
     %(run)s, %(job)s, %(worker)s, %(task_id)s, %(retries)s::int, %(inline)s, %(lease)s, %(limit)s,
-    %(lost_attempts)s::int, %(at_most_once)s, %(lane)s, %(seats)s::int
+    %(lost_attempts)s::int, %(at_most_once)s, %(lane)s, %(seats)s::int, %(node)s::uuid
 )"""
 
 # A run that must wait for a seat, its turn or a resume goes back among the unsent. Any other message was a duplicate.
@@ -30,7 +31,7 @@ UPDATE teei_jobs_run SET duplicates = duplicates + 1 WHERE id = %(run)s AND NOT 
 """
 
 RENEW = """
-UPDATE teei_jobs_ticket SET lease_until = least(clock_timestamp() + lease, deadline)
+UPDATE teei_jobs_ticket SET lease_until = least(clock_timestamp() + lease, deadline), renewed_at = clock_timestamp()
 WHERE run_id = %(run)s AND fence = %(fence)s AND coalesce(deadline > clock_timestamp(), true)
 RETURNING 1
 """
@@ -46,8 +47,9 @@ UPDATE teei_jobs_ticket SET lease_until = least(clock_timestamp() + lease, deadl
 )
 """
 
+# A lease of no length needs no chance to be renewed.
 FORFEIT = """
-UPDATE teei_jobs_ticket SET lease_until = least(lease_until, clock_timestamp())
+UPDATE teei_jobs_ticket SET lease = '0', lease_until = least(lease_until, clock_timestamp())
 WHERE claimed_at IS NOT NULL AND task_id = %(task_id)s AND worker = %(worker)s
 """
 
@@ -122,7 +124,9 @@ def _claim(run_id: UUID, policy: Policy, **claimant: Any) -> Claim | None:
         "at_most_once": policy.at_most_once,
     }
     seats = conf.seats(policy.lane) if policy.lane else None
-    found = db.call(CLAIM, run=run_id, lease=policy.lease, limit=policy.time_limit, seats=seats, **terms, **claimant)
+    node = nodes.this_worker if policy.may_be_challenged and not claimant["inline"] else None
+    limits = {"lease": policy.lease, "limit": policy.time_limit, "seats": seats}
+    found = db.call(CLAIM, run=run_id, node=node, **limits, **terms, **claimant)
     return Claim(run_id, **terms, **found[0]) if found else None
 
 

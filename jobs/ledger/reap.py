@@ -1,6 +1,7 @@
 """Taking a run away from an attempt that may be dead, or frozen in the middle of a transaction."""
 
 import logging
+from collections.abc import Collection
 from datetime import datetime
 
 from django.db import ProgrammingError
@@ -16,6 +17,9 @@ logger = logging.getLogger("jobs")
 
 BATCH = 200
 
+# A reaper that freezes must not keep the tickets from the next.
+GIVE_WAY = "SET LOCAL idle_in_transaction_session_timeout = '3s'"
+
 _privilege = Outage("end a frozen worker's transaction (GRANT pg_signal_backend to this database role)")
 
 
@@ -26,13 +30,20 @@ def expired(now: datetime, reachable_since: datetime) -> list[Ticket]:
     return list(had_the_chance[:BATCH])
 
 
-def reap(suspects: list[Ticket], now: datetime) -> None:
-    """Call inside a transaction. One that is held open is evicted now, and reaped by the next pass."""
+def is_beyond_doubt(ticket: Ticket) -> bool:
+    """Of an expired attempt: its process is known to be dead, or its time is up. No renewal could save it."""
+    return not ticket.lease or _is_out_of_time(ticket)
+
+
+def reap(suspects: Collection[Ticket], now: datetime) -> None:
+    """Any process may. An attempt that holds a transaction open is evicted now, and reaped at the next look."""
     still_silent = Ticket.objects.filter(pk__in=[ticket.pk for ticket in suspects], lease_until__lte=now)
-    for ticket in still_silent.select_for_update(skip_locked=True):
-        result = _result(ticket)
-        end_attempt(Claim.of(ticket), result)
-        logger.warning("Attempt %d of %s (run %s): %s", ticket.attempt, ticket.job, ticket.pk, result.reason)
+    with db.atomic():
+        db.script(GIVE_WAY)
+        for ticket in still_silent.select_for_update(skip_locked=True):
+            result = _result(ticket)
+            end_attempt(Claim.of(ticket), result)
+            logger.warning("Attempt %d of %s (run %s): %s", ticket.attempt, ticket.job, ticket.pk, result.reason)
     for ticket in still_silent:
         evict(Claim.of(ticket))
 
@@ -46,9 +57,12 @@ def evict(claim: Claim) -> None:
         _privilege.failed(error)
 
 
+def _is_out_of_time(ticket: Ticket) -> bool:
+    return bool(ticket.deadline and ticket.lease_until and ticket.lease_until >= ticket.deadline)
+
+
 def _result(ticket: Ticket) -> AttemptResult:
-    assert ticket.claimed_at and ticket.lease_until
-    if ticket.deadline and ticket.lease_until >= ticket.deadline:
+    if ticket.deadline and ticket.claimed_at and _is_out_of_time(ticket):
         return timed_out((ticket.deadline - ticket.claimed_at).total_seconds())
     return AttemptResult(AttemptOutcome.LOST, f"Its worker, {ticket.worker}, died or stopped answering.")
 

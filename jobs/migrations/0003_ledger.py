@@ -107,6 +107,26 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddField(
+            model_name="node",
+            name="has_session",
+            field=models.BooleanField(help_text="Whether a session shows that it lives. Null for release 1.", null=True),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="died_at",
+            field=models.DateTimeField(help_text="When it was found dead. It then counts as stopped.", null=True),
+        ),
+        migrations.AddField(
+            model_name="ticket",
+            name="renewed_at",
+            field=models.DateTimeField(help_text="Before `claimed_at`, if release 1 has it.", null=True),
+        ),
+        migrations.AddField(
+            model_name="ticket",
+            name="node",
+            field=models.UUIDField(help_text="The worker whose death cuts its lease short, if that may be.", null=True),
+        ),
+        migrations.AddField(
             model_name="run",
             name="context",
             field=models.TextField(

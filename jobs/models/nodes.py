@@ -13,6 +13,8 @@ class Node(Model):
     #: A node reports every `REPORT_EVERY` seconds, and counts as gone after this long.
     ALIVE_FOR = timedelta(seconds=12)
     REPORT_EVERY = 3
+    #: How long one whose session is missing has to answer. So it is found dead at least this long after it died.
+    CHALLENGE = timedelta(seconds=1)
 
     class Kind(models.TextChoices):
         BEAT = "beat"
@@ -27,6 +29,8 @@ class Node(Model):
     started_at = models.DateTimeField()
     last_seen = models.DateTimeField()
     stopped = models.BooleanField(default=False)
+    has_session = models.BooleanField(null=True, help_text="Whether a session shows that it lives. Null for release 1.")
+    died_at = models.DateTimeField(null=True, help_text="When it was found dead. It then counts as stopped.")
     broker_error = models.TextField(default="", help_text="Why it cannot reach the broker. A standby does not try.")
 
     table = models.TextField(default="", help_text="The digest of a beat's pinned table.")

@@ -50,6 +50,8 @@ class Ticket(Model):
     claimed_at = models.DateTimeField(null=True)
     lease = models.DurationField(null=True)
     lease_until = models.DateTimeField(null=True)
+    renewed_at = models.DateTimeField(null=True, help_text="Before `claimed_at`, if release 1 has it.")
+    node = models.UUIDField(null=True, help_text="The worker whose death cuts its lease short, if that may be.")
     deadline = models.DateTimeField(null=True)
     seat = models.IntegerField(null=True)
     worker = models.TextField(db_default="")

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
 
 from celery import Celery
 
@@ -14,6 +13,7 @@ from teei.jobs.db.outage import Outage
 from teei.jobs.delivery.broker import broker
 from teei.jobs.delivery.dispatcher import Dispatcher
 from teei.jobs.ledger.nodes import Presence
+from teei.jobs.lookout.thread import Lookout
 from teei.jobs.models import Node
 from teei.jobs.owner.lease import Deposed, OwnerLease
 from teei.jobs.owner.loop import PASS_EVERY, Owner
@@ -21,13 +21,13 @@ from teei.jobs.schedule import entries
 
 logger = logging.getLogger("jobs")
 
-#: If we could not look at the database for this long, workers may not have been able to renew either.
-BLIND_SPOT = timedelta(seconds=5)
+#: A beat that has not got through to the database for this many seconds is being held up.
+HELD_UP_AFTER = 3.0
+#: How often a standby asks for the lease while another process may have died.
+EAGERLY = 0.1
 
 #: An owner whose passes have failed for this many seconds lets another beat try, and stands back for a moment.
 GIVE_UP_AFTER, STAND_BACK_FOR = 10.0, 2.0
-
-CLOCK = "SELECT clock_timestamp() AS now, pg_postmaster_start_time() AS up_since"
 
 
 class Candidate:
@@ -39,9 +39,9 @@ class Candidate:
         self._owner: Owner | None = None
         self._dispatcher: Dispatcher | None = None
         self._outage = Outage("schedule")
-        self._last_look: datetime | None = None
-        self._reachable_since: datetime | None = None
-        self._outage_at = 0.0
+        self.lookout = Lookout(self._presence.id, on_news=self._look_for_losses, on_watch=self._outlast_a_lock)
+        self._outage_at = self._outlasted_at = -math.inf
+        self._ticked_at = math.inf
         self._introduced = False
         for name, problem in self._table.problems.items():
             logger.error("CELERY_BEAT_SCHEDULE[%r] cannot be applied: %s", name, problem)
@@ -62,7 +62,7 @@ class Candidate:
             pause = PASS_EVERY
         else:
             self._outage.ended()
-        if self._keeps_failing():
+        if self._keeps_failing() and not self._is_locked_out():
             logger.error("This beat has failed to schedule for %d s, so it lets another try.", GIVE_UP_AFTER)
             self._step_down()
             with suppress(Exception):  # Else the lease runs out by itself.
@@ -77,24 +77,37 @@ class Candidate:
         well_at = min(self._owner.well_at if has_failed else math.inf, self._dispatcher.failing_since)
         return time.monotonic() - max(well_at, self._outage_at) > GIVE_UP_AFTER
 
+    def _is_locked_out(self) -> bool:
+        """With a `lock_timeout` or a `statement_timeout`, a locked table shows as a failure."""
+        with suppress(Exception):
+            if self._lease.outlast_a_lock():
+                self._outage_at = time.monotonic()
+                return True
+        return False
+
     def withdraw(self) -> None:
         db.disconnect()  # The signal may have cut a statement short.
         with suppress(*db.OUTAGE):
             self._presence.leave()
             self._lease.release()
+        self.lookout.stop()
         self._step_down()  # Last, because the dispatcher may be waiting for the broker.
 
     def _tick(self) -> float:
-        now, reachable_since = self._look()
-        self._presence.report(broker_error=broker.outage.error if self._owner else "")
+        looks_out = self.lookout.has_session if self.lookout.is_alive() else None
+        self._presence.report(broker_error=broker.outage.error if self._owner else "", has_session=looks_out)
+        if not self._owner and time.monotonic() - self._ticked_at > HELD_UP_AFTER:
+            self._outage_at = time.monotonic()
+        self._ticked_at = time.monotonic()
         if conf.deployment() != conf.owner():
             return Node.REPORT_EVERY
-        if not self._owner:
+        # After an outage, the owner gets the chance to renew.
+        if not self._owner and time.monotonic() - self._outage_at > STAND_BACK_FOR:
             self._stand()
         if not self._owner:
-            return PASS_EVERY
+            return EAGERLY if self.lookout.misses_someone else PASS_EVERY
         self._lease.renew()
-        return self._owner.make_pass(now, reachable_since)
+        return self._owner.make_pass(db.now())
 
     def _stand(self) -> None:
         if not self._introduced:
@@ -114,11 +127,12 @@ class Candidate:
             self._dispatcher.stop()
         self._owner = self._dispatcher = None
 
-    def _look(self) -> tuple[datetime, datetime]:
-        """The time, and since when the database has been there without a break."""
-        (clock,) = db.rows(CLOCK)
-        now = clock["now"]
-        if self._last_look and now - self._last_look > BLIND_SPOT:
-            self._reachable_since = now
-        self._last_look = now
-        return now, max(clock["up_since"], self._reachable_since or clock["up_since"])
+    def _look_for_losses(self) -> None:
+        if dispatcher := self._dispatcher:
+            dispatcher.look_for_losses()
+
+    def _outlast_a_lock(self) -> None:
+        """For the lookout's thread, when this one has not come round for a while."""
+        if self._owner and time.monotonic() - max(self._ticked_at, self._outlasted_at) > HELD_UP_AFTER:
+            self._outlasted_at = time.monotonic()
+            self._lease.outlast_a_lock()

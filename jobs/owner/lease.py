@@ -34,6 +34,16 @@ UPDATE teei_jobs_lease SET last_seen = clock_timestamp(), expires_at = clock_tim
 WHERE fence = %(fence)s AND node = %(node)s RETURNING 1
 """
 
+# A lock that is only waited for already holds up all who come after it.
+OUTLAST = """
+UPDATE teei_jobs_lease SET last_seen = clock_timestamp(), expires_at = clock_timestamp() + %(term)s
+WHERE node = %(node)s AND expires_at > clock_timestamp() AND EXISTS (
+    SELECT FROM pg_locks JOIN pg_class ON pg_class.oid = relation
+    WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        AND relname ~ '^(teei_jobs|django_celery_beat)_' AND mode ~ '^(AccessExclusive|Exclusive|ShareRowExclusive|Share)Lock'
+) RETURNING 1
+"""
+
 # By node alone: the signal to stop may have come between winning the lease and learning its fence.
 RELEASE = "UPDATE teei_jobs_lease SET expires_at = clock_timestamp() WHERE node = %(node)s"
 
@@ -67,6 +77,10 @@ class OwnerLease:
             if not db.rows(EXTEND, term=TERM, fence=self._fence, **self._who):
                 raise Deposed
             self._renew_at = time.monotonic() + RENEW_EVERY
+
+    def outlast_a_lock(self) -> bool:
+        """Renew it if one of the schedule's tables is locked, as by a migration. Any other beat would wait too."""
+        return bool(db.rows(OUTLAST, term=TERM, **self._who))
 
     def release(self) -> None:
         db.rows(RELEASE, **self._who)

@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 
 from teei.jobs import db
 from teei.jobs.db.outage import Outage
-from teei.jobs.ledger.reap import expired, reap
 from teei.jobs.ledger.skip import settle_overdue
 from teei.jobs.owner import firing, following
 from teei.jobs.owner.lease import OwnerLease
@@ -27,7 +26,6 @@ CHUNK = 250
 GLANCE = """
 SELECT (SELECT last_update FROM django_celery_beat_periodictasks) AS edited_at,
     (SELECT min(wake_at) FROM teei_jobs_cursor) AS wake_at,
-    EXISTS (SELECT FROM teei_jobs_ticket WHERE claimed_at IS NOT NULL AND lease_until <= %(now)s) AS silent,
     (SELECT min(late_at) FROM teei_jobs_ticket) <= %(now)s
         OR (SELECT min(answer_by) FROM teei_jobs_ticket WHERE sent_at IS NOT NULL) <= %(now)s AS overdue
 """
@@ -55,15 +53,12 @@ class Owner:
         #: When a pass last had no phase that failed.
         self.well_at = time.monotonic()
 
-    def make_pass(self, now: datetime, reachable_since: datetime) -> float:
+    def make_pass(self, now: datetime) -> float:
         """Returns the seconds until the next pass should start."""
         began, self.has_failed = time.monotonic(), False
         (glance,) = db.rows(GLANCE, now=now)
         wake_at = glance["wake_at"]
         pause = (wake_at - now).total_seconds() if wake_at else PASS_EVERY
-        if glance["silent"]:
-            with self._phase("take over lost runs"):
-                self._reap(now, reachable_since)
         if glance["overdue"]:
             with self._phase("skip late runs"), self._lease.transaction():
                 settle_overdue(now)
@@ -103,12 +98,6 @@ class Owner:
             outage.failed(error, expected=False)
         else:
             outage.ended()
-
-    def _reap(self, now: datetime, reachable_since: datetime) -> None:
-        if suspects := expired(now, reachable_since):
-            with self._lease.transaction():
-                reap(suspects, now)
-            self._send_ready()
 
     def _fire(self, now: datetime) -> None:
         with self._lease.transaction():

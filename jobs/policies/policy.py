@@ -43,6 +43,11 @@ class Policy:
     #: One sentence for each option that was refused.
     problems: tuple[str, ...] = ()
 
+    @property
+    def may_be_challenged(self) -> bool:
+        """Whether its worker's missing session may cut its lease short. Not if a false alarm would do real harm."""
+        return not (self.plain or self.at_most_once or self.lease > Policy.lease)
+
     def with_options(self, options: Mapping[str, Any]) -> "Policy":
         accepted, problems = {}, list(self.problems)
         for option, value in options.items():

@@ -12,12 +12,15 @@ from dataclasses import dataclass
 from teei.jobs import db
 from teei.jobs.compat import green
 from teei.jobs.db.outage import Outage
+from teei.jobs.worker import process
 
 RENEWALS_PER_LEASE = 4
 #: However long the lease, since a renewal is also how an attempt learns that it was cancelled.
 AT_LEAST_EVERY = 2.5
 LOOK_EVERY = 0.1
 RETRY_AFTER = 0.5
+#: While its worker's session is in doubt, an attempt answers for itself, several times within a challenge.
+ANSWER_EVERY = 0.2
 
 
 @dataclass(eq=False)
@@ -26,6 +29,12 @@ class Pulse:
     renew: Callable[[], bool]
     every: float
     due: float
+    tried_at: float
+
+    @property
+    def is_due(self) -> bool:
+        now = time.monotonic()
+        return now >= self.due or (now >= self.tried_at + ANSWER_EVERY and process.may_be_challenged())
 
 
 class Heartbeat:
@@ -43,7 +52,7 @@ class Heartbeat:
     def keeping(self, renew: Callable[[], bool], lease: float) -> Iterator[None]:
         """A short attempt ends before its first renewal, and costs no query."""
         every = min(lease / RENEWALS_PER_LEASE, AT_LEAST_EVERY)
-        pulse = Pulse(renew, every, time.monotonic() + every)
+        pulse = Pulse(renew, every, time.monotonic() + every, time.monotonic())
         with self._lock:
             self._pulses.add(pulse)
             if not self._beating:
@@ -61,7 +70,7 @@ class Heartbeat:
                 db.disconnect()
             was_busy = bool(pulses)
             for pulse in pulses:
-                if pulse.due <= time.monotonic():
+                if pulse.is_due:
                     self._renew(pulse)
         db.disconnect()
 
@@ -74,6 +83,7 @@ class Heartbeat:
             return pulses if self._beating else None
 
     def _renew(self, pulse: Pulse) -> None:
+        pulse.tried_at = time.monotonic()
         try:
             if not pulse.renew():
                 self._pulses.discard(pulse)

@@ -4,7 +4,9 @@ import mmap
 import os
 import signal
 import socket
+import struct
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +14,7 @@ from billiard import current_process
 
 # Shared across fork, so that the children of a worker see what only their parent is told.
 _stopping = mmap.mmap(-1, 1)
+_session_until = mmap.mmap(-1, 8)
 
 
 def name() -> str:
@@ -26,10 +29,21 @@ def is_stopping() -> bool:
     return bool(_stopping[0])
 
 
-def is_live_child(pid: int) -> bool:
+def confirm_session(seconds: float) -> None:
+    """The main process says that its sign of life can be counted on for that long."""
+    struct.pack_into("d", _session_until, 0, time.monotonic() + seconds)
+
+
+def may_be_challenged() -> bool:
+    """Whether the main process has stopped saying so: it is dead or frozen, or its session has gone."""
+    return 0 < struct.unpack("d", _session_until)[0] < time.monotonic()
+
+
+def is_live_child(pid: int, *, even_frozen: bool) -> bool:
     """Without collecting it if it is dead, which is the pool's business. False where that cannot be told."""
     try:
-        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+        changes = os.WEXITED if even_frozen else os.WEXITED | os.WSTOPPED
+        return os.waitid(os.P_PID, pid, changes | os.WNOHANG | os.WNOWAIT) is None
     except (OSError, OverflowError, AttributeError):  # The pid is a greenlet's id, or this is macOS before 3.13.
         return False
 

@@ -10,7 +10,7 @@ from tests.support.unguarded import REMOVALS, replaced, without
 
 REMOVALS["hearing a revoke"] = replaced("worker.celery.hooks.notice_revoke", lambda *_: None)
 REMOVALS["interrupting"] = replaced("worker.interruption.Interruption.request", lambda _: None)
-REMOVALS["vouching"] = replaced("worker.celery.reporter.Reporter._vouch_for_plain_tasks", lambda _: None)
+REMOVALS["vouching"] = replaced("worker.celery.reporter.Reporter._vouch_for_children", lambda _: None)
 REMOVALS["a real thread"] = replaced("compat.green.is_on", lambda: False)
 REMOVALS["keeping an unread claim"] = replaced("worker.attempt._keeping_unread", lambda *_: nullcontext())
 

@@ -65,7 +65,7 @@ def test_a_run_that_nobody_there_takes_is_a_failure_to_dispatch(worker):
         (None, None),
     ]
 
-    beat.owner.make_pass(ticket.answer_by + timedelta(seconds=1), ticket.slot)
+    beat.owner.make_pass(ticket.answer_by + timedelta(seconds=1))
     marker = RunSummary.objects.get()
     assert marker.last_undispatched
     assert (marker.last_run, marker.last_degraded, Note.texts()) == (None, None, [])

@@ -255,10 +255,9 @@ def lose(run_id, reason=""):
 
 
 def reap(at=None, reachable_since=LONG_AGO):
-    """The owner's look, at that time, for leases that have run out."""
+    """End the attempts whose lease has run out by that time, as after a challenge that none of them answered."""
     at = at or now()
-    with db.atomic():
-        reaping.reap(reaping.expired(at, reachable_since), at)
+    reaping.reap(reaping.expired(at, reachable_since), at)
 
 
 @contextmanager
@@ -286,10 +285,3 @@ def owner_lease(name):
 def candidate():
     """A beat that may stand for owner: `tick()` and `withdraw()`."""
     return election.Candidate(current_app._get_current_object(), "simulated", retention.enqueue_if_due)
-
-
-def reachable_since(beat, database_time):
-    """When a candidate believes the database last came back, after one that never restarted has told it the time."""
-    clock = f"SELECT '{database_time}'::timestamptz AS now, '{LONG_AGO}'::timestamptz AS up_since"
-    with mock.patch.object(election, "CLOCK", clock):
-        return beat._look()[1]

@@ -70,7 +70,7 @@ class SimulatedBeat:
         self.owner._prune_at = 0
 
     def pass_once(self, now):
-        self.owner.make_pass(now, LONG_AGO)
+        self.owner.make_pass(now)
 
     def vanish(self):
         Lease.objects.update(expires_at=LONG_AGO)
@@ -78,8 +78,9 @@ class SimulatedBeat:
     def tick(self, now=None):
         """Make passes at `now` until nothing is left to do."""
         now = at(now) if isinstance(now, str) else now or db.now()
+        driver.reap(now)
         for _ in range(1000):
-            if self.owner.make_pass(now, LONG_AGO) > 0:
+            if self.owner.make_pass(now) > 0:
                 return self
         raise AssertionError(f"The owner never comes to rest at {now}")
 

@@ -85,7 +85,7 @@ def simulate(table, minutes):
     beat = SimulatedBeat(table).tick(MIDNIGHT - timedelta(seconds=1))
     # No entry has two slots within five minutes. If one did, it would lose a run here, and the test would fail.
     for minute in range(4, minutes, 5):
-        beat.owner.make_pass(MIDNIGHT + timedelta(minutes=minute), LONG_AGO)
+        beat.owner.make_pass(MIDNIGHT + timedelta(minutes=minute))
         # Runs that no worker takes are folded into ranges of skips, so each is read as it appears.
         for name, slot in Run.objects.filter(outcome=None, skip=None, cursor__name__in=table).values_list(
             "cursor__name", "slot"

@@ -4,7 +4,8 @@
 -- apart by a unique index.
 CREATE FUNCTION teei_jobs_claim_v1(
     the_run uuid, the_job text, the_worker text, the_task_id text, its_retries int, inline boolean,
-    lease_seconds float8, limit_seconds float8, most_lost int, only_once boolean, the_lane text, seats int
+    lease_seconds float8, limit_seconds float8, most_lost int, only_once boolean, the_lane text, seats int,
+    the_node uuid
 ) RETURNS TABLE (
     fence int, cursor_id bigint, origin text, slot timestamptz, exclusive boolean, attempt int,
     failures_in_a_row int, degraded text, started_at timestamptz, zone text, arguments text, context text
@@ -25,9 +26,9 @@ BEGIN
 
     -- The slot is read from the ticket: a claim that waited for the owner to move it sees only that row afresh.
     UPDATE teei_jobs_ticket t SET
-        fence = t.fence + 1, job = the_job, worker = the_worker, task_id = the_task_id,
+        fence = t.fence + 1, job = the_job, worker = the_worker, task_id = the_task_id, node = the_node,
         claimed_at = clock_timestamp(), started_at = coalesce(t.started_at, clock_timestamp()),
-        lease = lease_seconds * interval '1 s',
+        lease = lease_seconds * interval '1 s', renewed_at = clock_timestamp(),
         lease_until = clock_timestamp() + least(lease_seconds, limit_seconds) * interval '1 s',
         deadline = clock_timestamp() + limit_seconds * interval '1 s',
         lost_attempts = most_lost, at_most_once = only_once, lane = the_lane, seat = free_seat,

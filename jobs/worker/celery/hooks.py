@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from typing import Any
+from uuid import uuid4
 
 from billiard.exceptions import WorkerLostError
 from celery import current_app, signals
@@ -10,6 +11,7 @@ from celery import current_app, signals
 from teei.jobs import conf, db
 from teei.jobs.compat import consuming, reconnecting, revoking, support, tasks, ticks, tracing
 from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
+from teei.jobs.ledger import nodes
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
 from teei.jobs.worker.celery.intake import intake, publishing
@@ -29,6 +31,7 @@ tracing.surround(lambda *message: intake.receive(*message))
 def prepare(sender: Any, **_: Any) -> None:
     app = sender.app
     support.require(app)
+    nodes.this_worker = uuid4()
     intake.dedicated = tasks.runs_one_at_a_time(sender)
     if tasks.is_default(app, "broker_connection_max_retries"):
         app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.

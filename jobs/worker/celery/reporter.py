@@ -1,6 +1,7 @@
 """A thread in a worker's main process, whose own loop stalls whenever the broker does."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -14,10 +15,12 @@ from teei.jobs import conf, db
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery import admission, sending
 from teei.jobs.delivery.broker import BrokerDown
-from teei.jobs.delivery.losses import Losses
+from teei.jobs.delivery.first_sends import HooksApart
+from teei.jobs.delivery.losses import Losses, try_unsendable_again
+from teei.jobs.ledger import nodes
 from teei.jobs.ledger.cancel import revoke
 from teei.jobs.ledger.claim import forfeit, vouch
-from teei.jobs.ledger.nodes import Presence
+from teei.jobs.lookout.thread import CONFIRM_EVERY, Lookout
 from teei.jobs.models import Lease, Node
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
@@ -30,7 +33,7 @@ TOP_UP_EVERY = 0.25
 
 
 class Reporter(threading.Thread):
-    """Says what the worker consumes, knows and holds, and tops its queues up, so that enqueued work needs no owner."""
+    """Says what the worker consumes, knows and holds, and tops its queues up, so that what is stored needs no owner."""
 
     def __init__(self, consumer: Any) -> None:
         super().__init__(name="teei-reporter", daemon=True)
@@ -39,16 +42,21 @@ class Reporter(threading.Thread):
         self._chores: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._revokes: deque[Callable[[], None]] = deque()
         self._woken, self._stopped = threading.Event(), False
+        self._has_news = False
+        #: While there is no owner.
         self._losses: Losses | None = None
+        self._hooks = HooksApart()
         self._reporting, self._sending = Outage("report this worker to the database"), Outage("top up the queues")
         tasks = sorted(consumer.app.tasks)
-        self._presence = Presence(
+        self._presence = nodes.Presence(
             Node.Kind.WORKER,
             consumer.hostname,
+            nodes.this_worker,
             tasks=tasks,
             refused=[name for name in tasks if registry.policy(name).refusal],
             concurrency=consumer.controller.concurrency,
         )
+        self._lookout = Lookout(self._presence.id, on_news=self._report_now, on_watch=self._confirm_session)
 
     def fetched(self, request: Any) -> None:
         if self._fetched.note(request):
@@ -84,12 +92,14 @@ class Reporter(threading.Thread):
 
     def run(self) -> None:
         self._consumer.app.set_current()
+        if conf.armed():
+            self._lookout.start()
         report_at = 0.0
         while not self._stopped:
             self._woken.clear()
             self._fetched.catch_up()
-            if is_time := time.monotonic() >= report_at:
-                report_at = time.monotonic() + REPORT_EVERY
+            if is_time := self._has_news or time.monotonic() >= report_at:
+                report_at, self._has_news = time.monotonic() + REPORT_EVERY, False
             self._survive(self._reporting, self._report if is_time else self._run_chores)
             if conf.armed() and self._consumer.connection and not (process.is_stopping() or self._reporting.error):
                 if is_time:
@@ -98,7 +108,16 @@ class Reporter(threading.Thread):
             self._woken.wait(TOP_UP_EVERY if self._fetched.is_flowing else max(0, report_at - time.monotonic()))
         with suppress(*db.OUTAGE):
             self._presence.leave()
+        self._hooks.stop()
+        self._lookout.stop()
         db.disconnect()
+
+    def _report_now(self) -> None:
+        self._has_news = True
+        self._woken.set()
+
+    def _confirm_session(self) -> None:
+        process.confirm_session(math.inf if self._lookout.is_behind_a_pooler else 3 * CONFIRM_EVERY)
 
     @property
     def _queues(self) -> list[str]:
@@ -119,28 +138,38 @@ class Reporter(threading.Thread):
             broker_error="" if self._consumer.connection else "Not connected.",
             holds=self._fetched.holds,
             demand=self._fetched.demand,
+            has_session=self._lookout.has_session if self._lookout.is_alive() else None,
         )
-        self._vouch_for_plain_tasks()
+        self._vouch_for_children()
         self._reporting.ended()
 
-    def _vouch_for_plain_tasks(self) -> None:
-        """A child that holds the interpreter's lock cannot renew. No fence would keep its task's repeat harmless."""
-        plain = [(f.run, pid) for f, pid in self._fetched.running_for(REPORT_EVERY) if registry.policy(f.job).plain]
-        if alive := [UUID(run) for run, pid in plain if process.is_live_child(pid)]:
+    def _vouch_for_children(self) -> None:
+        """One that holds the interpreter's lock, or can get no connection, cannot renew.
+
+        A frozen job is left to be taken over. No fence would keep the repeat of a plain task harmless.
+        """
+        alive = [
+            UUID(fetch.run)
+            for fetch, pid in self._fetched.running_for(REPORT_EVERY)
+            if process.is_live_child(pid, even_frozen=registry.policy(fetch.job).plain)
+        ]
+        if alive:
             vouch(alive, self._consumer.hostname)
 
     def _stand_in_for_the_owner(self) -> None:
-        """Lost messages fill their job's window, and would otherwise hold up what is enqueued after them."""
+        """Only new slots need one. Until there is one again, each worker repairs and sends all that is for its queues."""
         now = db.now()
         if Lease.objects.filter(expires_at__gt=now).exists():
             self._losses = None
         else:
             self._losses = self._losses or Losses()
+            admission.wake_parked()
+            try_unsendable_again(now, self._hooks.stuck)
             self._losses.look(now, self._queues)
 
     def _top_up(self) -> None:
-        own = {self._presence.id: (self._queues, self._fetched.demand)}
-        sending.send_ready(admission.LONGEST_QUEUE, queues=self._queues, enqueued_only=True, own=own)
+        demand, has_owner = {self._presence.id: (self._queues, self._fetched.demand)}, self._losses is None
+        sending.send_ready(admission.LONGEST_QUEUE, self._hooks, queues=self._queues, enqueued_only=has_owner, own=demand)
         self._sending.ended()
 
     @staticmethod
