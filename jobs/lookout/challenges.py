@@ -52,6 +52,13 @@ class Challenge:
     since: datetime
     lasts: timedelta = Node.CHALLENGE
 
+    def allow_for(self, delay: timedelta) -> None:
+        """What has held the challenger up may have held up the answer."""
+        self.lasts = max(self.lasts, 3 * delay)
+
+    def is_over(self, now: datetime) -> bool:
+        return now - self.since >= self.lasts
+
 
 class Challenges:
     """One process's memory of the database, and of whom it suspects."""
@@ -104,16 +111,16 @@ class Challenges:
 
     def _challenge(self, suspects: set[Hashable], now: datetime, late: timedelta) -> dict[Hashable, datetime]:
         """Returns those whose time is up, and since when each has been challenged."""
-        for challenge in self._open.values():  # What has held us up may have held up the answer, here and below.
-            challenge.lasts = max(challenge.lasts, 3 * late)
+        for challenge in self._open.values():
+            challenge.allow_for(late)
         if not (suspects and self._is_judge() and self._could_answer()):
             self._open.clear()
             return {}
         tried_at = db.now()
         self._open = {suspect: self._open.get(suspect) or Challenge(tried_at) for suspect in suspects}
         for challenge in self._open.values():
-            challenge.lasts = max(challenge.lasts, 3 * (tried_at - now))
-        return {suspect: each.since for suspect, each in self._open.items() if tried_at - each.since >= each.lasts}
+            challenge.allow_for(tried_at - now)
+        return {suspect: each.since for suspect, each in self._open.items() if each.is_over(tried_at)}
 
     def _is_judge(self) -> bool:
         return db.rows(IS_JUDGE, node=self._node, missing=list(self.missing), judges=JUDGES)[0]["is_judge"]

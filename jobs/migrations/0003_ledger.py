@@ -109,7 +109,9 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="node",
             name="has_session",
-            field=models.BooleanField(help_text="Whether a session shows that it lives. Null for release 1.", null=True),
+            field=models.BooleanField(
+                help_text="Whether a session shows that it lives. Null for release 1.", null=True
+            ),
         ),
         migrations.AddField(
             model_name="node",

@@ -2,8 +2,9 @@ import os
 import signal
 import time
 
+from billiard.util import set_pdeathsig
 from celery.worker.control import inspect_command
-from django.db import connection
+from django.db import connection, connections
 from django.utils import timezone, translation
 
 from teei.jobs import job
@@ -112,3 +113,17 @@ def litters(run):
 @inspect_command()
 def cancelled_timers(state):
     return sum(scheduled.entry.canceled for scheduled in state.consumer.hub.timer.queue)
+
+
+@job
+def outlives_its_parent(run, gate):
+    """As any child does where Celery cannot ask the kernel to kill it with its parent."""
+    set_pdeathsig(0)
+    wait_at(gate)
+    run.once(run.id, Note.write, str(run.id), run.attempt)
+
+
+@job
+def closes_its_connections(run, gate):
+    connections.close_all()
+    wait_at(gate)

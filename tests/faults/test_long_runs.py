@@ -17,7 +17,7 @@ def test_a_healthy_run_outlives_its_lease_and_the_visibility_timeout_in_one_atte
     ready(
         cluster.beat(wait=False),
         cluster.worker("-Q", "renewing", wait=False, WITHOUT=["sparing receipts"]),
-        cluster.worker("-Q", "silent", wait=False, WITHOUT=["heartbeat"]),
+        cluster.worker("-Q", "silent", wait=False, WITHOUT=["heartbeat", "vouching"]),
     )
     gate = new_gate()
     healthy, silent = (tasks.gated.apply_async([gate.path], queue=queue) for queue in ("renewing", "silent"))

@@ -11,7 +11,7 @@ from teei.jobs.beat import Scheduler
 from teei.jobs.models import Cursor, Run
 from teei.jobs.policies import registry
 from teei.schedule import GROUPS, PINNED
-from tests.support.engine import LONG_AGO, SimulatedBeat, at
+from tests.support.engine import SimulatedBeat, at
 from tests.teei.environments import load
 
 pytestmark = pytest.mark.django_db(transaction=True)

@@ -12,6 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from teei.jobs import conf, db
+from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery import admission, sending
 from teei.jobs.delivery.broker import BrokerDown
@@ -91,6 +92,7 @@ class Reporter(threading.Thread):
         self.join(timeout=3)
 
     def run(self) -> None:
+        own.take()
         self._consumer.app.set_current()
         if conf.armed():
             self._lookout.start()
@@ -168,8 +170,9 @@ class Reporter(threading.Thread):
             self._losses.look(now, self._queues)
 
     def _top_up(self) -> None:
-        demand, has_owner = {self._presence.id: (self._queues, self._fetched.demand)}, self._losses is None
-        sending.send_ready(admission.LONGEST_QUEUE, self._hooks, queues=self._queues, enqueued_only=has_owner, own=demand)
+        itself = {self._presence.id: (self._queues, self._fetched.demand)}
+        choice = {"queues": self._queues, "enqueued_only": self._losses is None}
+        sending.send_ready(admission.LONGEST_QUEUE, self._hooks, own=itself, **choice)
         self._sending.ended()
 
     @staticmethod
