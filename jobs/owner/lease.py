@@ -40,7 +40,8 @@ UPDATE teei_jobs_lease SET last_seen = clock_timestamp(), expires_at = clock_tim
 WHERE node = %(node)s AND expires_at > clock_timestamp() AND EXISTS (
     SELECT FROM pg_locks JOIN pg_class ON pg_class.oid = relation
     WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
-        AND relname ~ '^(teei_jobs|django_celery_beat)_' AND mode ~ '^(AccessExclusive|Exclusive|ShareRowExclusive|Share)Lock'
+        AND relname ~ '^(teei_jobs|django_celery_beat)_'
+        AND mode ~ '^(AccessExclusive|Exclusive|ShareRowExclusive|Share)Lock'
 ) RETURNING 1
 """
 

@@ -192,9 +192,7 @@ def test_a_reaper_that_freezes_does_not_keep_the_run_from_the_next(worker, remov
             frozen.set()
             thawed.wait()
 
-    idle = (
-        "SELECT FROM pg_stat_activity WHERE state = 'idle in transaction' AND state_change > now() - interval '3.5 s'"
-    )
+    idle = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction' AND now() - state_change < '4 s'"
     with ThreadPoolExecutor(1) as first, mock.patch.object(signals.attempt_ended, "send_robust", freeze):
         first.submit(driver.reap)
         try:

@@ -4,11 +4,12 @@ import os
 import signal
 from datetime import timedelta
 
+import psutil
 import pytest
 
 from teei.jobs.models import Lease, Node, Run, Ticket
 from teei.stack import trees
-from tests.club.tasks import keyed
+from tests.club.tasks import flaky, keyed
 from tests.faults import tasks
 from tests.faults.evidence import attempts, effects, lease_of, node_of, outcomes, ready
 from tests.support import driver
@@ -19,7 +20,7 @@ FAR_OFF = "2200-01-01T00:00Z"
 
 
 def watched(*members):
-    """Wait until each shows its session, and has reported since all the others began to watch."""
+    """Wait until each shows its session."""
     for member in ready(*members):
         member.wait_for(node_of(member).filter(has_session=True).exists)
     return members
@@ -60,13 +61,14 @@ def test_with_no_owner_a_worker_takes_over_what_a_killed_one_ran_and_had_prefetc
 
 @pytest.mark.parametrize("guarded", [True, False])
 def test_with_no_owner_a_slots_retry_is_sent_by_a_worker(cluster, guarded):
-    beat = SimulatedBeat({"hourly": entry(3600, "flaky", args=[1])})
+    beat = SimulatedBeat({"hourly": entry(3600, flaky, args=[1])})
     beat.tick(driver.now() - timedelta(seconds=3601)).tick().vanish()
     slot = Run.objects.get()
     driver.send_ready()
-    cluster.worker(concurrency=1, WITHOUT=[] if guarded else ["standing in"])
+    waits = {flaky.name: {"backoff": 0.5}}
+    cluster.worker(concurrency=1, JOBS_TASKS=waits, WITHOUT=[] if guarded else ["standing in"])
     until(lambda: attempts(slot))
-    later = keyed.apply_async(["a"], countdown=2)  # Only the worker can send it, which it does after the retry.
+    later = keyed.apply_async(["a"], countdown=3)  # Only the worker can send it, which it does after the retry.
     assert outcomes([later]) == ["succeeded"]
     assert attempts(slot) == [(1, "failed"), (2, "succeeded")][: 1 + guarded]
 
@@ -96,7 +98,7 @@ def test_an_orphan_that_still_works_keeps_its_run_and_does_not_keep_its_parent_a
     watched(cluster.beat(wait=False), *workers)
     assert outcomes([keyed.apply_async([queue], queue=queue) for queue in lacks]) == ["succeeded"] * 3
     handles = [tasks.outlives_its_parent.apply_async([gate.path], queue=queue) for queue in lacks]
-    orphans = gate.reached(by=3)
+    orphans = [psutil.Process(pid) for pid in gate.reached(by=3)]
     sound, mute, clinging = (node_of(worker).get() for worker in workers)
     renewal = Ticket.objects.filter(pk=handles[1].id).values_list("renewed_at", flat=True)
     before = renewal.get()

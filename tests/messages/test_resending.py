@@ -92,6 +92,21 @@ def test_what_a_silent_worker_had_fetched_is_replaced_behind_any_traffic(thirty_
     assert worker.replace_lost_messages(0) == 8
 
 
+@pytest.mark.parametrize(("guarded", "at_once"), [(True, 8), (False, 5)])
+def test_what_a_dead_worker_had_fetched_is_replaced_at_the_first_look_even_if_it_never_said_so(
+    thirty_queued, worker, remove_guard, guarded, at_once
+):
+    if not guarded:
+        remove_guard("haste after a death")
+    fetched = [worker.fetch() for _ in range(10)]
+    worker.age_messages(1.5)
+    worker.register(holds=fetched[:5])
+    Node.objects.update(name="dead", stopped=True, died_at=driver.now())
+    worker.register(holds=fetched[8:])
+    driver.look_for_losses(at=Node.objects.get(name="dead").died_at)
+    assert Ticket.objects.filter(sent_at=None).count() == at_once
+
+
 def test_what_the_broker_lost_with_its_data_is_replaced_behind_any_traffic(thirty_queued, worker, broker):
     watching = driver.watch_for_losses()
     worker.lose_messages()

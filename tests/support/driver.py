@@ -174,6 +174,11 @@ def watch_for_losses():
     return watching
 
 
+def look_for_losses(at):
+    """A single look, which sends nothing."""
+    losses.Losses().look(at)
+
+
 def replace_lost_messages(*, backstop=False, watching=None):
     """The owner's two looks for lost messages, with or without its rare resend. Returns how many runs lost theirs."""
     watching = watching or losses.Losses()

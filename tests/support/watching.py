@@ -26,9 +26,8 @@ class Watched:
         self.report()
 
     def connect(self):
-        same = {
-            name: value for name, value in connection.get_connection_params().items() if isinstance(value, str | int)
-        }
+        ours = connection.get_connection_params()
+        same = {name: ours[name] for name in ("host", "port", "dbname", "user", "password")}
         self._session = psycopg.connect(self._url or "", autocommit=True, **({} if self._url else same))
         told = self._session.info.backend_pid
         self.has_session = bool(self._session.execute(nodes.SHOW_LIFE, {"node": self.id, "told": told}).fetchall())
@@ -37,7 +36,7 @@ class Watched:
         if not self._session.closed:
             backend = self._session.info.backend_pid
             self._session.close()
-            until(lambda: not driver.sql("SELECT FROM pg_locks WHERE pid = %(pid)s", pid=backend) or self._url)
+            until(lambda: not driver.sql("SELECT 1 FROM pg_locks WHERE pid = %(pid)s", pid=backend) or self._url)
 
     def report(self):
         self._presence._due = 0

@@ -9,7 +9,7 @@ from billiard.exceptions import WorkerLostError
 from celery import current_app, signals
 
 from teei.jobs import conf, db
-from teei.jobs.compat import consuming, reconnecting, revoking, support, tasks, ticks, tracing
+from teei.jobs.compat import children, consuming, reconnecting, revoking, support, tasks, ticks, tracing
 from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
 from teei.jobs.ledger import nodes
 from teei.jobs.policies import registry
@@ -36,6 +36,7 @@ def prepare(sender: Any, **_: Any) -> None:
     if tasks.is_default(app, "broker_connection_max_retries"):
         app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.
     consuming.lighten(app, is_replaceable)
+    app.steps["consumer"].add(children.WatchChildren)
     for task in app.tasks.values():
         registry.align_time_limits(task)
 

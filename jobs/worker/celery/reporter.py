@@ -159,7 +159,7 @@ class Reporter(threading.Thread):
             vouch(alive, self._consumer.hostname)
 
     def _stand_in_for_the_owner(self) -> None:
-        """Only new slots need one. Until there is one again, each worker repairs and sends all that is for its queues."""
+        """Only new slots need one. Until there is one, each worker repairs and sends all that is for its queues."""
         now = db.now()
         if Lease.objects.filter(expires_at__gt=now).exists():
             self._losses = None
