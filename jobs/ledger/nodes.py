@@ -1,6 +1,8 @@
 """A beat's or a worker's row in the list of nodes, which tells the owner and health who is there."""
 
 import logging
+import platform
+import socket
 import time
 from datetime import datetime
 from typing import Any
@@ -9,6 +11,7 @@ from uuid import UUID, uuid4
 from django.db.models.functions import Now
 
 from teei.jobs import conf, db
+from teei.jobs.compat.versions import installed
 from teei.jobs.models import Node
 
 logger = logging.getLogger("jobs")
@@ -50,7 +53,9 @@ class Presence:
     def __init__(self, kind: Node.Kind, name: str, id: UUID | None = None, **facts: Any) -> None:
         self.id = id or uuid4()
         self.name = name
-        self._facts = {"kind": kind, "name": name, **facts}
+        versions = {package: installed(package) for package in ("teei", "Celery", "Django")}
+        versions["Python"] = platform.python_version()
+        self._facts = {"kind": kind, "name": name, "host": socket.gethostname(), "versions": versions, **facts}
         self._reported: dict[str, Any] | None = None
         self._due = 0.0
 

@@ -31,6 +31,8 @@ class Node(Model):
     stopped = models.BooleanField(default=False)
     has_session = models.BooleanField(null=True, help_text="Whether a session shows that it lives. Null for release 1.")
     died_at = models.DateTimeField(null=True, help_text="When it was found dead. It then counts as stopped.")
+    host = models.TextField(null=True, help_text="Release 1 reports neither this nor its versions.")
+    versions = models.JSONField(null=True, help_text="Of teei, Python, Django and Celery, by name.")
     broker_error = models.TextField(default="", help_text="Why it cannot reach the broker. A standby does not try.")
 
     table = models.TextField(default="", help_text="The digest of a beat's pinned table.")
