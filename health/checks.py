@@ -44,6 +44,14 @@ def check_addresses(**_: Any) -> list[CheckMessage]:
 
 
 @checks.register("health")
+def check_alerts_per_minute(**_: Any) -> list[CheckMessage]:
+    if conf.typed_alerts_per_minute():
+        return []
+    text = f"It must be a whole number above 0. Until it is, {conf.ALERTS_PER_MINUTE} is used."
+    return [Warning(text, obj="HEALTH_ALERTS_PER_MINUTE", id="teei.W104")]
+
+
+@checks.register("health")
 def check_sentry_monitors(**_: Any) -> list[CheckMessage]:
     value, chosen = getattr(settings, "HEALTH_SENTRY_MONITORS", None), conf.sentry_monitors()
     is_readable = isinstance(value, int | str | list | tuple | set | frozenset | None)

@@ -1,9 +1,11 @@
 """Our Django settings, with their defaults. They are read at each use, so a test may override them."""
 
 import re
+from contextlib import suppress
 
 from django.conf import settings
 
+ALERTS_PER_MINUTE = 10
 #: The value of HEALTH_SENTRY_MONITORS that keeps the monitors of the SDK's option of this name.
 AS_THE_SDK = "monitor_beat_tasks"
 
@@ -26,6 +28,20 @@ def webhooks() -> list[str]:
 
 def peers() -> list[str]:
     return _list("HEALTH_PEERS")
+
+
+def alerts_per_minute() -> int:
+    """A mistake in it must not stop the alerts. A system check names it."""
+    return typed_alerts_per_minute() or ALERTS_PER_MINUTE
+
+
+def typed_alerts_per_minute() -> int | None:
+    """None if it is not a whole number above 0."""
+    typed = getattr(settings, "HEALTH_ALERTS_PER_MINUTE", None)
+    with suppress(ValueError):
+        if (number := int(str(ALERTS_PER_MINUTE if typed in (None, "") else typed).replace(",", ""))) > 0:
+            return number
+    return None
 
 
 def sentry_monitors() -> list[str]:

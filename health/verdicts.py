@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from teei.health import grouping
 from teei.health.causes import RANKS, Cause, Severity, State
 from teei.health.judging.eligibility import ineligibility
 from teei.health.judging.findings import Finding, Obstacle
@@ -29,6 +30,9 @@ class Problem:
     affected: tuple[str, ...] = ()
     #: It opens no incident, but keeps one open.
     quiet: bool = False
+    #: For the trouble of a job: its key whenever several periodic tasks have it, and if they do now, their keys.
+    shared_key: str = ""
+    members: tuple[str, ...] = ()
 
     @property
     def advice(self) -> str:
@@ -53,6 +57,10 @@ class Verdict(NamedTuple):
     @property
     def advice(self) -> str:
         return self.cause.advice
+
+    @property
+    def shared_key(self) -> str:
+        return grouping.shared_key(self.subject, self.error, self.cause)
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -84,7 +92,7 @@ class Assessment:
     def concerns(self) -> list[Problem]:
         """The shared problems, and one for each subject that has a trouble of its own."""
         return self.problems + [
-            Problem(v.incident_key, v.name, v.cause, v.severity, v.reason, (v.name,), v.quiet)
+            Problem(v.incident_key, v.name, v.cause, v.severity, v.reason, (v.name,), v.quiet, v.shared_key)
             for v in self.verdicts
             if v.severity != Severity.OK and v.incident_key == v.subject.key
         ]
@@ -116,11 +124,34 @@ def assess(snapshot: Snapshot) -> Assessment:
             Verdict(subject, found.state, found.severity, found.cause, reason, due, key, found.quiet, found.error)
         )
     shared = [replace(problem, affected=tuple(sorted(affected.get(key, ())))) for key, problem in problems.items()]
+    shared += _share_causes(verdicts)
     return Assessment(
         snapshot,
         sorted(shared, key=lambda problem: -RANKS[problem.severity]),
         sorted(verdicts, key=lambda verdict: (-RANKS[verdict.severity], verdict.name)),
     )
+
+
+def _share_causes(verdicts: list[Verdict]) -> list[Problem]:
+    """One problem for the periodic tasks that have one job and error. It points their verdicts at it."""
+    problems, ok = [], Severity.OK
+    own = (
+        (v.shared_key, place)
+        for place, v in enumerate(verdicts)
+        if v.severity != ok and v.incident_key == v.subject.key
+    )
+    for key, places in grouping.groups(own).items():
+        members = [verdicts[place] for place in places]
+        for place, member in zip(places, members, strict=True):
+            verdicts[place] = member._replace(incident_key=key)
+        members.sort(key=lambda member: member.subject.name)
+        worst = max(members, key=_weight)
+        names, keys = tuple(each.subject.name for each in members), tuple(each.subject.key for each in members)
+        reason = grouping.reason([each.subject for each in members], worst.subject, worst.reason)
+        problems.append(
+            Problem(key, worst.subject.job, worst.cause, worst.severity, reason, names, worst.quiet, key, keys)
+        )
+    return problems
 
 
 def _judge(subject: Subject, machinery: Machinery) -> Finding:
@@ -130,7 +161,7 @@ def _judge(subject: Subject, machinery: Machinery) -> Finding:
     return max(findings, key=_weight, default=None) or all_well(subject)
 
 
-def _weight(found: Finding | Problem) -> tuple[int, bool]:
+def _weight(found: Finding | Problem | Verdict) -> tuple[int, bool]:
     return RANKS[found.severity], not found.quiet
 
 

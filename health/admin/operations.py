@@ -1,7 +1,8 @@
 """What an operator can do on the dashboard, to the tasks, runs or incidents whose ids are in the address."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -11,6 +12,7 @@ from django_celery_beat.models import PeriodicTask
 
 from teei.health import incidents
 from teei.health.models import Incident
+from teei.health.wording import when
 from teei.jobs import conf, db, operations
 from teei.jobs.admin import task_operations
 from teei.jobs.admin.operation import Operation
@@ -126,18 +128,32 @@ class OnIncidents(ById):
     def candidates(cls) -> QuerySet[Incident]:
         return Incident.here()
 
+    @cached_property
+    def now(self) -> datetime:
+        return db.now()
+
+    def state_of(self, target: Incident) -> object:
+        """Whoever was shown a warning has not chosen to stop hearing of something critical."""
+        return target.severity
+
+    def describe(self, targets: Sequence[Incident]) -> str:
+        return repr(targets[0].name) if len(targets) == 1 else super().describe(targets)
+
 
 class Acknowledge(OnIncidents):
-    name, verb, done = "acknowledge", "Acknowledge", "Acknowledged {}."
+    name, verb, done = "acknowledge", "Acknowledge", "Acknowledged {}. Reminders have stopped."
     explanation = "Reminders stop. An alert is still sent if it gets worse, and when it recovers."
 
-    def apply(self, target: Incident, **signature: Any) -> None:
-        incidents.acknowledge(target.pk, **signature)
+    def apply(self, target: Incident, **signature: Any) -> str:
+        return incidents.acknowledge(target.pk, **signature)
 
 
 class Silence(OnIncidents):
-    name, verb, done = "silence", "Silence", "Silenced {}."
-    explanation = "No alert about it is sent for that long, even if it gets worse, or recovers and comes back."
+    name, verb = "silence", "Silence"
+    explanation = (
+        "No new alert about it is sent for that long, even if it gets worse, or recovers and comes back. "
+        "The overview shows the silence until then."
+    )
 
     hours = forms.TypedChoiceField(
         label="For how long?",
@@ -147,13 +163,24 @@ class Silence(OnIncidents):
         choices=[(1, "1 hour"), (8, "8 hours"), (24, "1 day"), (72, "3 days"), (168, "1 week")],
     )
 
-    def apply(self, target: Incident, **signature: Any) -> None:
-        incidents.silence(target.pk, until=db.now() + timedelta(hours=self.cleaned_data["hours"]), **signature)
+    def apply(self, target: Incident, **signature: Any) -> str:
+        until = self.now + timedelta(hours=self.cleaned_data["hours"])
+        self.done = f"Silenced {{}} until {when(until)}."
+        return incidents.silence(target.pk, until=until, **signature)
 
 
 class Unsilence(OnIncidents):
     name, verb, done = "unsilence", "Unsilence", "Unsilenced {}."
-    explanation = "Alerts about it are sent again."
+    explanation = "Alerts about it are sent again, also if it has recovered and comes back."
 
-    def apply(self, target: Incident, **signature: Any) -> None:
-        incidents.unsilence(target.pk, **signature)
+    def state_of(self, target: Incident) -> object:
+        """A silence that somebody has set since is not the one that was meant."""
+        holder = incidents.holder_of_silence(target)
+        return holder.silenced_by, holder.silenced_until and holder.silenced_until.timestamp()
+
+    def require_as_shown(self, target: Incident) -> None:
+        if incidents.holder_of_silence(target).is_silenced(self.now):  # Else there is a plainer thing to say.
+            super().require_as_shown(target)
+
+    def apply(self, target: Incident, **signature: Any) -> str:
+        return incidents.unsilence(target.pk, **signature)

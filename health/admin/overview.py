@@ -38,7 +38,7 @@ def context(query: QueryDict) -> dict[str, Any]:
         "filters": _filters(matching, shown),
         "page": page,
         "rows": [
-            (verdict, strips.compact(slots[verdict.subject.key]), open_incidents.get(verdict.subject.key))
+            (verdict, strips.compact(slots[verdict.subject.key]), open_incidents.get(verdict.incident_key))
             for verdict in page
         ],
         "legend": strips.legend(state for states in slots.values() for state in states[-strips.LENGTH :]),
@@ -83,13 +83,14 @@ def _headline(assessment: Assessment, open_incidents: Mapping[str, Incident]) ->
     """Every problem that jobs share, and the worst of the jobs that are wrong by themselves."""
     # Only the watchdog asks the peers, so their incidents are all that this process knows of them.
     peers = [each for each in open_incidents.values() if each.cause == Cause.PEER and not each.clear_since]
-    own = [concern for concern in assessment.concerns() if concern not in assessment.problems]
-    concerns: list[Problem | Incident] = [*assessment.problems, *peers, *own[:NAMED_AT_THE_TOP]]
+    shared = [problem for problem in assessment.problems if not problem.shared_key]
+    own = sorted((each for each in assessment.concerns() if each.shared_key), key=lambda each: -each.severity.rank)
+    concerns: list[Problem | Incident] = [*shared, *peers, *own[:NAMED_AT_THE_TOP]]
     concerns.sort(key=lambda concern: -Severity(concern.severity).rank)
     counts = Counter(verdict.severity for verdict in assessment.verdicts)
     return {
         "severity": concerns[0].severity if concerns else Severity.OK,
         "tally": ", ".join(f"{count:,} {TALLIED[severity]}" for severity, count in counts.items()),
         "concerns": [(each, each in own[:NAMED_AT_THE_TOP], open_incidents.get(each.key)) for each in concerns],
-        "more_sick": len(own[NAMED_AT_THE_TOP:]),
+        "more_sick": sum(len(each.affected) for each in own[NAMED_AT_THE_TOP:]),
     }

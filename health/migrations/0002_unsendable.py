@@ -1,3 +1,4 @@
+import django.db.models.deletion
 from django.db import migrations, models
 
 
@@ -50,5 +51,92 @@ class Migration(migrations.Migration):
                     ("backlog", "Backlog"),
                 ]
             ),
+        ),
+        migrations.AddField(
+            model_name="alert",
+            name="holds_channel",
+            field=models.BooleanField(
+                db_default=False, default=False, help_text="The channel asked to be sent nothing until `next_try_at`."
+            ),
+        ),
+        migrations.AddField(
+            model_name="alert",
+            name="summarised",
+            field=models.BooleanField(db_default=False, default=False, help_text="It went as a line of a summary."),
+        ),
+        migrations.AddField(
+            model_name="incident",
+            name="alert_key",
+            field=models.TextField(db_default="", default="", help_text="The key that its alerts have, if not `key`."),
+        ),
+        migrations.AddField(
+            model_name="incident",
+            name="merged_into",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="teei_health.incident",
+            ),
+        ),
+        migrations.AddField(
+            model_name="incident",
+            name="notes",
+            field=models.JSONField(db_default=[], default=list, help_text="Each has `verb`, `who`, `at` and `text`."),
+        ),
+        migrations.AddField(
+            model_name="incident",
+            name="shared_key",
+            field=models.TextField(
+                db_default="", default="", help_text="Its job and error, if several tasks had them."
+            ),
+        ),
+        migrations.AddField(
+            model_name="watch",
+            name="channels",
+            field=models.JSONField(help_text="The label of each of the watchdog's channels, by its digest.", null=True),
+        ),
+        migrations.AddField(
+            model_name="watch",
+            name="passed_at",
+            field=models.DateTimeField(null=True),
+        ),
+        migrations.AlterField(
+            model_name="alert",
+            name="kind",
+            field=models.TextField(
+                choices=[
+                    ("opened", "Opened"),
+                    ("escalated", "Escalated"),
+                    ("reminder", "Reminder"),
+                    ("recovered", "Recovered"),
+                    ("test", "Test"),
+                    ("summary", "Summary"),
+                ]
+            ),
+        ),
+        migrations.AlterField(
+            model_name="incident",
+            name="key",
+            field=models.TextField(help_text="Its problem's. It changes when a job's trouble gains or loses company."),
+        ),
+        migrations.AlterField(
+            model_name="incident",
+            name="note",
+            field=models.TextField(default="", help_text="Release 1's, which kept no author."),
+        ),
+        migrations.AddIndex(
+            model_name="alert",
+            index=models.Index(fields=["channel", "sent_at"], name="teei_alert_by_channel"),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(fields=["shared_key", "opened_at"], name="teei_incident_by_shared_key"),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(fields=["silenced_until"], name="teei_incident_silenced"),
         ),
     ]

@@ -26,9 +26,10 @@ def new_incident(problem: Problem, now: datetime) -> Incident:
 def observe(incident: Incident, problem: Problem, now: datetime, patience: timedelta) -> list[Alert]:
     """The problem is there. It must outlast `patience`, so that a restart or a deploy wakes nobody."""
     if not incident.alerted_at or problem.cause == incident.cause:  # Else its recovery would name a cause never told.
-        _describe(incident, problem)
+        describe(incident, problem)
     incident.severity, incident.clear_since = problem.severity, None
-    incident.affected = sorted({*incident.affected, *problem.affected})
+    most = Incident.MOST_AFFECTED
+    incident.affected = sorted({*incident.affected, *problem.affected[:most]})[:most]
     if incident.is_silenced(now) or now - incident.opened_at < patience:
         return []
     if problem.severity.rank > Severity(incident.announced).rank:
@@ -42,8 +43,10 @@ def observe(incident: Incident, problem: Problem, now: datetime, patience: timed
     else:
         return []
     incident.alerted_at = now
-    _describe(incident, problem)
-    return _alerts(incident, messages.about(incident, kind, now), now)
+    describe(incident, problem)
+    return _alerts(
+        incident, messages.about(incident, kind, now, held_up=0 if problem.members else len(problem.affected)), now
+    )
 
 
 def close(incident: Incident, now: datetime, now_true: str) -> list[Alert]:
@@ -53,7 +56,7 @@ def close(incident: Incident, now: datetime, now_true: str) -> list[Alert]:
     return _alerts(incident, messages.about(incident, Alert.Kind.RECOVERED, now, now_true), now)
 
 
-def _describe(incident: Incident, problem: Problem) -> None:
+def describe(incident: Incident, problem: Problem) -> None:
     incident.name, incident.cause, incident.reason = problem.name, problem.cause, problem.reason
 
 

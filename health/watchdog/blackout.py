@@ -52,7 +52,7 @@ class Blackout:
         for alert in list(self._held[channel.id]):
             if alert.next_try_at and alert.next_try_at <= timezone.now():
                 sending.attempt(alert, channel, timezone.now())
-            if not alert.sent_at:
+            if alert.next_try_at:
                 return
 
     def hand_over(self, channel: Channel) -> None:

@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import islice
 
 from django.db.models import QuerySet
 
-from teei.health.causes import Cause
+from teei.health import grouping
+from teei.health.causes import Cause, Severity
 from teei.health.models import Alert, Incident, Watch
-from teei.health.verdicts import Assessment, Problem
-from teei.health.watchdog import alerting
+from teei.health.verdicts import Assessment, Problem, Verdict
+from teei.health.watchdog import alerting, channels
+from teei.health.watchdog.matching import Match, match
+from teei.health.wording import listed
 from teei.jobs import conf, db
 
 #: A problem that has ended this recently is flapping. For each such time, it must stay away for `CALM` to be over.
@@ -16,6 +21,8 @@ FLAPPING, CALM = timedelta(hours=1), timedelta(minutes=5)
 #: How long jobs have to catch up after an outage, before their lateness is an incident of its own.
 AFTERMATH = timedelta(seconds=60)
 KEPT_FOR = timedelta(days=90)
+#: The most incidents that one pass opens, so that it ends in time. The next pass opens more.
+MOST_NEW = 1000
 
 #: A run needs each of these in turn, so a fault in one hides whatever is wrong further on.
 CHAIN = (
@@ -44,87 +51,161 @@ def track(assessment: Assessment, peers: Sequence[Problem], patience: timedelta)
     with db.atomic():
         db.rows(LET_GO)
         watch = Watch.objects.select_for_update().get(pk=conf.deployment())
-        if watch.last_pass and now < watch.last_pass < now + Watch.ALIVE_FOR:  # Its twin has acted on a later snapshot.
+        if watch.latest and now < watch.latest < now + Watch.ALIVE_FOR:  # Its twin has acted on a later snapshot.
             return
         Tracker(assessment, [*assessment.concerns(), *peers], now, patience).follow()
         own_incidents().filter(closed_at__lt=now - KEPT_FOR).delete()
-        watch.last_pass = now
-        watch.save()
+        Alert.objects.filter(incident=None, deployment=conf.deployment(), created_at__lt=now - KEPT_FOR).delete()
+        watch.record_pass(now, {channel.id: channel.label for channel in channels.configured()})
 
 
 class Tracker:
     def __init__(self, assessment: Assessment, problems: list[Problem], now: datetime, patience: timedelta) -> None:
-        self._assessment, self._now, self._patience = assessment, now, patience
+        self._assessment, self._problems, self._now, self._patience = assessment, problems, now, patience
         self._open = {i.key: i for i in own_incidents().filter(closed_at=None).select_for_update(no_key=True)}
-        self._problems = {p.key: p for p in problems if not p.quiet or self._is_announced(p.key)}
+        self._alerts: list[Alert] = []
 
     def follow(self) -> None:
-        new = {key: problem for key, problem in self._problems.items() if key not in self._open}
-        for key, incident in self._open.items():
-            before = dict(vars(incident))
-            if problem := self._problems.get(key):
-                alerts = alerting.observe(incident, problem, self._now, self._patience)
-            else:
-                alerts = self._let_end(incident, new)
-            if vars(incident) != before:
-                self._store(incident, alerts)
-        for problem in new.values():
-            incident = self._begin(problem)
-            self._store(incident, alerting.observe(incident, problem, self._now, self._patience))
+        before = {incident.pk: dict(vars(incident)) for incident in self._open.values()}
+        matches = match(self._problems, self._open, self._now)
+        new = {each.problem.key: each for each in matches if not each.incident}
+        seen = {incident.pk for each in matches for incident in (each.incident, *each.merged) if incident}
+        for incident in self._open.values():
+            if incident.pk not in seen:
+                self._queue(incident, self._let_end(incident, new))
+        for each in islice(new.values(), MOST_NEW):
+            each.incident = self._begin(each.problem)
+        going_on = [(each.incident, each) for each in matches if each.incident]
+        for incident, each in going_on:
+            self._carry_on(incident, each)
+        self._store([incident for incident in self._open.values() if vars(incident) != before[incident.pk]])
+        self._store([each.incident for each in new.values() if each.incident])
+        for incident, each in going_on:
+            self._merge(each.merged, into=incident)
+        Alert.objects.bulk_create(self._alerts)
 
     def _begin(self, problem: Problem) -> Incident:
-        incident = alerting.new_incident(problem, self._now)
-        if (last := Incident.here().filter(key=problem.key).first()) and last.is_silenced(self._now):
-            incident.silenced_until, incident.silenced_by = last.silenced_until, last.silenced_by
+        """A periodic task that goes in and out of a shared incident gets its own incident back, not a new one."""
+        if problem.key in self._lately_merged:
+            incident = Incident.objects.get(pk=self._lately_merged[problem.key])
+            incident.closed_at = incident.merged_into = None
+        else:
+            incident = alerting.new_incident(problem, self._now)
+            if problem.key in self._alert_keys:  # A receiver may pair each recovery with its alert by this.
+                incident.alert_key = f"{problem.key}:{self._now.timestamp():.0f}"
+        self._keep_silence(incident, problem)
         return incident
 
-    def _let_end(self, incident: Incident, new: dict[str, Problem]) -> list[Alert]:
+    def _carry_on(self, incident: Incident, found: Match) -> None:
+        problem = found.problem
+        if incident.key != problem.key:
+            incident.alert_key = (incident.alert_key or incident.key) if incident.alerted_at else ""
+            incident.key = problem.key
+            alerting.describe(incident, problem)
+            self._keep_silence(incident, problem)
+        if problem.members:
+            incident.shared_key = problem.key
+        elif incident.shared_key != problem.shared_key:
+            incident.shared_key = ""
+        for merged in found.heard:  # What was said of a part need not be said again of the whole.
+            if Severity(merged.announced).rank > Severity(incident.announced).rank:
+                incident.announced, incident.alerted_at = merged.announced, merged.alerted_at
+        self._queue(incident, alerting.observe(incident, problem, self._now, self._patience))
+
+    def _keep_silence(self, incident: Incident, problem: Problem) -> None:
+        silence = self._silences.get(problem.key) or self._silences.get(problem.shared_key)
+        if silence and not incident.is_silenced(self._now):
+            incident.silenced_until, incident.silenced_by = silence.silenced_until, silence.silenced_by
+            incident.shared_key = incident.shared_key or silence.shared_key
+            incident.notes = incident.notes + [note for note in silence.notes if note["verb"] == "silence"][-1:]
+
+    def _let_end(self, incident: Incident, new: dict[str, Match]) -> list[Alert]:
         """Its problem was not seen. Takes out of `new` what is only its aftermath."""
         if incident.alerted_at and self._is_hidden(incident):
             return []
         incident.clear_since = incident.clear_since or self._now
         clear_for = self._now - incident.clear_since
-        if clear_for < AFTERMATH and (aftermath := [p for p in new.values() if _follows(incident, p)]):
-            for problem in aftermath:
-                del new[problem.key]
+        catching_up = clear_for < AFTERMATH and incident.alerted_at and incident.cause in OUTAGES
+        if catching_up and (aftermath := [key for key, each in new.items() if _follows(incident, each.problem)]):
+            for key in aftermath:
+                del new[key]
             return []
         if clear_for < self._calm(incident):
             return []
-        verdict = self._assessment.verdict(incident.key)
-        return alerting.close(incident, self._now, verdict.reason if verdict else "")
+        return alerting.close(incident, self._now, self._now_true(incident))
+
+    def _now_true(self, incident: Incident) -> str:
+        if not incident.key.startswith(grouping.PREFIX):
+            return self._verdicts[incident.key].reason if incident.key in self._verdicts else ""
+        unwell = [name for name in incident.affected if name in self._unwell]
+        return f"Something else is now wrong with {listed(unwell)}." if unwell else ""
 
     def _is_hidden(self, incident: Incident) -> bool:
         place = PLACE.get(incident.cause, len(CHAIN))
-        return any(
-            not problem.quiet
-            and PLACE.get(problem.cause, place) < place
-            and not set(problem.affected).isdisjoint(incident.affected)
-            for problem in self._assessment.problems
-        )
+        return any(earlier < place and not held_up.isdisjoint(incident.affected) for earlier, held_up in self._faults)
 
     def _calm(self, incident: Incident) -> timedelta:
         if not incident.alerted_at:  # So that a problem which keeps coming back for a moment adds up.
             return self._patience
-        earlier = Incident.here().filter(key=incident.key, closed_at__gt=incident.opened_at - FLAPPING)
+        earlier = incident.of_this_problem().filter(closed_at__gt=incident.opened_at - FLAPPING, merged_into=None)
         return CALM * earlier.count()
 
-    def _is_announced(self, key: str) -> bool:
-        return key in self._open and self._open[key].alerted_at is not None
-
-    def _store(self, incident: Incident, alerts: list[Alert]) -> None:
-        if incident.closed_at and not (incident.alerted_at or incident.silenced_until or incident.acknowledged_at):
-            incident.delete()
-            return
-        incident.save()
+    def _queue(self, incident: Incident, alerts: list[Alert]) -> None:
         for alert in alerts:
-            alert.incident_id = incident.pk
-        Alert.objects.bulk_create(alerts)
+            alert.incident = incident
+        self._alerts += alerts
+
+    def _store(self, incidents: list[Incident]) -> None:
+        new = [incident for incident in incidents if not incident.pk]
+        for incident in incidents:
+            if incident.closed_at and not _is_worth_keeping(incident):
+                incident.delete()
+            elif incident.pk:
+                incident.save()
+        Incident.objects.bulk_create(new)
+
+    def _merge(self, parts: list[Incident], into: Incident) -> None:
+        if parts:
+            Incident.objects.filter(pk__in=[part.pk for part in parts if not _is_worth_keeping(part)]).delete()
+            kept = Incident.objects.filter(pk__in=[part.pk for part in parts])
+            kept.update(closed_at=self._now, clear_since=None, merged_into=into)
+
+    # Each of these is worked out once in a pass, if it is needed.
+
+    @cached_property
+    def _silences(self) -> dict[str, Incident]:
+        return {key: each for each in Incident.silences(self._now) for key in (each.key, each.shared_key) if key}
+
+    @cached_property
+    def _lately_merged(self) -> dict[str, int]:
+        merged = Incident.here().filter(merged_into__in=self._open.values(), closed_at__gt=self._now - FLAPPING)
+        return dict(merged.exclude(key__in=self._open).reverse().values_list("key", "pk"))
+
+    @cached_property
+    def _alert_keys(self) -> set[str]:
+        return {incident.alert_key for incident in self._open.values()}
+
+    @cached_property
+    def _verdicts(self) -> dict[str, Verdict]:
+        return {verdict.subject.key: verdict for verdict in self._assessment.verdicts}
+
+    @cached_property
+    def _unwell(self) -> set[str]:
+        return {verdict.name for verdict in self._assessment.verdicts if verdict.severity != Severity.OK}
+
+    @cached_property
+    def _faults(self) -> list[tuple[int, set[str]]]:
+        """The place in the chain of each fault there, and whom it holds up."""
+        faults = [p for p in self._assessment.problems if p.cause in PLACE and not (p.quiet or p.members)]
+        return [(PLACE[fault.cause], set(fault.affected)) for fault in faults]
+
+
+def _is_worth_keeping(incident: Incident) -> bool:
+    return bool(incident.alerted_at or incident.silenced_until or incident.acknowledged_at or incident.notes)
 
 
 def _follows(outage: Incident, problem: Problem) -> bool:
-    return (
-        outage.alerted_at is not None
-        and outage.cause in OUTAGES
-        and PLACE.get(problem.cause, -1) >= PLACE[outage.cause]
-        and not set(problem.affected).isdisjoint(outage.affected)
+    held_up_more_than_it_names = len(outage.affected) >= Incident.MOST_AFFECTED
+    return PLACE.get(problem.cause, -1) >= PLACE[outage.cause] and (
+        held_up_more_than_it_names or not set(problem.affected).isdisjoint(outage.affected)
     )

@@ -53,3 +53,17 @@ def careful(run, pupil):
 @shared_task
 def plain_leaky(pupil):
     raise RuntimeError("broken")
+
+
+@job(attempts=1)
+def sync(run, customer):
+    """It fails as the latch whose name starts with its customer's, or else with "all", says."""
+    latches = dict(name.split("=", 1) for name in Latch.objects.values_list("name", flat=True))
+    if error := latches.get(customer, latches.get("all")):
+        raise ConnectionError(error.format(customer))
+
+
+def set_errors(**errors):
+    Latch.objects.all().delete()
+    for customer, error in errors.items():
+        Latch.open(f"{customer}={error}")

@@ -96,7 +96,8 @@ def test_an_acknowledged_warning_alerts_again_when_it_turns_critical(scene, watc
 
 
 @pytest.mark.parametrize("calm", [tracking.CALM, timedelta(0)])
-def test_flapping_does_not_flood(scene, watch, monkeypatch, calm):
+def test_flapping_does_not_flood(scene, watch, monkeypatch, settings, calm):
+    settings.HEALTH_ALERTS_PER_MINUTE = 20  # The scene's minutes all fall in one of the database's.
     monkeypatch.setattr(tracking, "CALM", calm)
     scene.start("10:00:30", tea=entry(MINUTELY, tasks.moody))
     kinds = []

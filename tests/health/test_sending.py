@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from teei.health.models import Alert, Incident
-from teei.health.watchdog import passes
+from teei.health.watchdog import passes, sending
 from teei.health.watchdog.passes import Watchdog
 from teei.jobs.reports import snapshot
 from tests.health import tasks
@@ -79,6 +79,7 @@ def test_several_watchdogs_send_one_alert(scene, watch):
 def test_an_alert_that_one_watchdog_is_sending_is_left_alone_by_its_twin(scene, watch, monkeypatch, locked, copies):
     if not locked:
         monkeypatch.setattr(QuerySet, "select_for_update", lambda rows, **_: rows)
+        monkeypatch.setattr(sending, "TAKE_CHANNEL", "SELECT true AS ours")
     release = threading.Event()
     watch.hook.replies = [lambda handler: release.wait(60) and answer()(handler), answer()]
     scene.start().stop_beat()
@@ -173,7 +174,7 @@ def test_the_test_alert_goes_through_each_channel_and_names_those_that_fail(hook
     assert out.getvalue().splitlines() == [
         "Email to ada@example.org: sent.",
         f"Webhook at 127.0.0.1:{hook.port}: sent.",
-        f"Webhook at 127.0.0.1:{web.port}: NOT SENT. OSError: 127.0.0.1 answered 404 Not Found",
+        f"Webhook at 127.0.0.1:{web.port}: NOT SENT. 127.0.0.1 answered 404 Not Found",
     ]
     assert (json.loads(hook.received[0].body)["kind"], len(mailoutbox)) == ("test", 1)
 

@@ -8,11 +8,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
-from teei.health.watchdog import channels, messages
+from teei.health.watchdog import channels, messages, sending
 from teei.health.watchdog.background import in_thread
 from teei.health.watchdog.passes import LONGEST_SENDING, Watchdog
 from teei.jobs import conf, db, reports
-from teei.jobs.text import summary
 
 PATIENCE = 15
 
@@ -72,16 +71,19 @@ class Command(BaseCommand):
         watchdog.finish(timeout=2)
 
     def _test_channels(self) -> None:
-        tries = {to: in_thread(partial(to.send, messages.test())) for to in channels.configured()}
+        message = messages.test()
+        tries = {to: in_thread(partial(to.send, message)) for to in channels.configured()}
         if not tries:
             raise CommandError(channels.NONE)
-        failed = 0
-        for channel, sending in tries.items():
+        errors = dict.fromkeys(tries, "")
+        for channel, sent in tries.items():
             try:
-                sending.result(LONGEST_SENDING)
+                sent.result(LONGEST_SENDING)
                 self.stdout.write(f"{channel.label}: sent.")
             except Exception as error:
-                failed += 1
-                self.stdout.write(f"{channel.label}: NOT SENT. {summary(error)}")
-        if failed:
+                errors[channel] = channels.explain(error)
+                self.stdout.write(f"{channel.label}: NOT SENT. {errors[channel]}")
+        with suppress(Exception):  # A test needs no database.
+            in_thread(partial(sending.record_test, message, errors)).result(channels.TIMEOUT)
+        if failed := sum(map(bool, errors.values())):
             raise CommandError(f"{failed} of {len(tries)} channels did not take the test alert.")

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 from uuid import uuid4
 
@@ -86,7 +87,8 @@ def test_an_incident_shows_who_has_it_in_hand(actions, admin_client):
     for address in (url("overview"), url("overview_job", key=key("z-broken")), url("incident_changelist")):
         text = words(admin_client.get(address))
         assert "Acknowledged by admin" in text
-        assert "Silenced by admin; ends in 8 h. on it" in text
+        assert "Silenced by admin; ends in 8 h." in text
+        assert re.search(r"admin acknowledged it (now|\d+ s ago): on it", text)
 
 
 @pytest.mark.parametrize("action", ["run_retry", "overview_run", "incident_silence"])
