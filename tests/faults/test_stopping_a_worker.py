@@ -2,6 +2,7 @@
 
 import os
 import signal
+from datetime import timedelta
 
 import pytest
 
@@ -10,6 +11,7 @@ from teei.jobs.models import Ticket
 from tests.club.tasks import keyed
 from tests.faults import tasks
 from tests.faults.evidence import attempts, blocking, effects
+from tests.support import driver
 from tests.support.waiting import until
 
 
@@ -41,7 +43,7 @@ def test_a_sudden_stop_hands_back_even_a_last_attempt(cluster, worker, gate, sen
     assert (attempts(handle), effects(handle)) == ([(1, "interrupted"), (1, "succeeded")], [1])
 
 
-@pytest.mark.parametrize(("without", "stored"), [([], [(1, "succeeded")]), (["postponing"], [])])
+@pytest.mark.parametrize(("without", "stored"), [([], [(1, "succeeded")]), (["postponing"], [(1, "lost")])])
 def test_a_stop_waits_for_an_outcome_that_is_being_stored(cluster, gate, without, stored):
     if without and Range("psycopg", "3.3").too_old:
         pytest.skip("This psycopg leaves its statement running, so the outcome commits even without the guard.")
@@ -54,6 +56,7 @@ def test_a_stop_waits_for_an_outcome_that_is_being_stored(cluster, gate, without
         os.killpg(stopping.pid, signal.SIGTERM)
         until(lambda: not stopping.pid if without else "Warm shutdown" in stopping.output)
     until(lambda: not stopping.pid)
+    driver.reap(driver.now() + timedelta(minutes=1))  # Unless the worker had time to.
     assert attempts(handle) == stored
 
 
