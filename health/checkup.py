@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from django.db import ProgrammingError
 
+from teei.health.background import in_thread
 from teei.health.causes import Cause, Severity
 from teei.health.judging import database
 from teei.health.verdicts import Assessment, Problem, assess
-from teei.health.watchdog.background import in_thread
 from teei.health.wording import sentence
 from teei.jobs import db
 from teei.jobs.reports import snapshot

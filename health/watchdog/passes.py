@@ -6,11 +6,11 @@ from datetime import timedelta
 from functools import partial
 
 from teei.health import conf
+from teei.health.background import Background, in_thread
 from teei.health.causes import Cause, Severity
 from teei.health.checkup import LONGEST_LOOK, UNREADABLE, blinded_by, no_answer
 from teei.health.verdicts import Assessment, Problem, assess
 from teei.health.watchdog import channels, peers, sending, tracking
-from teei.health.watchdog.background import Background, in_thread
 from teei.health.watchdog.blackout import Blackout
 from teei.health.watchdog.channels import Channel
 from teei.jobs import conf as jobs_conf
