@@ -57,7 +57,7 @@ def fleet(now: datetime) -> Fleet:
         running[holder and holder.pk].append(attempt)
     return Fleet(
         [Process(node, _doing(node, node.pk == owner, bool(running[node.pk])), running[node.pk]) for node in alive],
-        [Process(node, "stopped" if node.stopped else "silent", running[node.pk]) for node in gone],
+        [Process(node, _why_gone(node), running[node.pk]) for node in gone],
         running[None],
     )
 
@@ -68,3 +68,7 @@ def _doing(node: Node, is_owner: bool, is_busy: bool) -> str:
     if node.kind == Node.Kind.WORKER:
         return "busy" if is_busy else "idle"
     return "owner" if is_owner else "standby" if node.deployment == node.owner else "bystander"
+
+
+def _why_gone(node: Node) -> str:
+    return "died" if node.died_at else "stopped" if node.stopped else "silent"

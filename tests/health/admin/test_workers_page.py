@@ -54,13 +54,15 @@ def test_each_run_is_under_the_process_that_claimed_it(page):
     node("w1", started_at=driver.now() - timedelta(minutes=5))
     node("w2", broker_error="Not connected.")
     node("stopped", ago=5, stopped=True)
+    node("killed", ago=125, stopped=True, died_at=driver.now() - timedelta(minutes=2))
     node("long gone", ago=90_000)
     before, direct, *_ = (claim(jobs.fine.enqueue().id).pk for _ in range(9))
     Ticket.objects.filter(pk=before).update(claimed_at=driver.now() - timedelta(minutes=11))
     Ticket.objects.filter(pk=direct).update(task_id="", worker="web:7")
     found = page()
     assert states(found.context["workers"]) == [("w2", "cut off", 0), ("w1", "busy", 7)]
-    assert states(found.context["gone"]) == [("stopped", "stopped", 0), ("w1", "silent", 1)]
+    assert states(found.context["gone"]) == [("stopped", "stopped", 0), ("killed", "died", 0), ("w1", "silent", 1)]
+    assert "It was found dead 2 min ago" in words(found)
     assert "and 2 more" in words(found)
     assert url("run_change", direct) in found.text.partition("Running elsewhere")[2].partition("Beats")[0]
 
