@@ -37,7 +37,7 @@ class Cause(TextChoices):
     DISABLED = "disabled"
 
     # Something that many jobs need.
-    DATABASE = "database", "No database"
+    DATABASE = "database", "Database trouble"
     BLIND = "blind", "Cannot judge"
     NEVER_ARMED = "never_armed", "JOBS_ARMED not set"
     NO_OWNER = "no_owner", "No owner"

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from django.db import ProgrammingError
+from django.db import Error, ProgrammingError
 
 from teei.health.background import in_thread
 from teei.health.causes import Cause, Severity
@@ -46,7 +46,7 @@ def _look() -> Assessment:
 
 def blinded_by(error: Exception) -> Problem:
     if db.sqlstate(error) in (db.LOCKED, db.CANCELLED):
-        with suppress(*UNREADABLE):
+        with suppress(Error):  # As in a transaction of the caller's, which the error has ended.
             if lock := database.outage(condition()):
                 return no_database(lock.clause)
     if isinstance(error, db.OUTAGE):

@@ -11,6 +11,7 @@ from django.urls import URLPattern, path
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from teei.health.admin.operations import ById
+from teei.health.checkup import blinded_by
 from teei.jobs import db
 from teei.jobs.admin.operation import OperationPages
 from teei.jobs.reports import clamped_times
@@ -47,7 +48,9 @@ class Pages(OperationPages):
             try:
                 with clamped_times():
                     return view(request, **kwargs)
-            except db.OUTAGE:
+            except db.OUTAGE as error:
+                if db.sqlstate(error) in (db.READ_ONLY, db.LOCKED):
+                    return self.notice(request, "The database cannot be used", blinded_by(error).reason, 503)
                 return self.notice(request, "The database is unreachable", UNREACHABLE, 503)
 
         full_name = f"{self.opts.app_label}_{self.opts.model_name}_{name}".rstrip("_")

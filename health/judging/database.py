@@ -21,7 +21,12 @@ SYMPTOMS = {
     ),
     "is silent": ("timeout expired", "timed out", "went silent"),
 }
-STATES = {db.READ_ONLY: "is read-only", "53100": "has a full disk", db.LOCKED: "is held up by a lock"}
+STATES = {
+    db.READ_ONLY: "is read-only",
+    "53100": "has a full disk",
+    db.LOCKED: "is held up by a lock",
+    db.CANCELLED: "is too slow",
+}
 
 
 def outage(found: Condition, *, has_owner: bool = True) -> Obstacle | None:

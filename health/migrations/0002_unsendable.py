@@ -19,7 +19,7 @@ class Migration(migrations.Migration):
                     ("disarmed", "Disarmed"),
                     ("paused", "Paused"),
                     ("disabled", "Disabled"),
-                    ("database", "No database"),
+                    ("database", "Database trouble"),
                     ("blind", "Cannot judge"),
                     ("never_armed", "JOBS_ARMED not set"),
                     ("no_owner", "No owner"),

@@ -1,6 +1,7 @@
 """A worker takes a run, and keeps it for as long as it renews its lease."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
@@ -109,7 +110,7 @@ def claim_inline(run_id: UUID, policy: Policy, *, worker: str) -> Claim | None:
     """Claim a run for its caller, who waits for no lane, pause or due time. Only an overlap stops it."""
     borrowed = db.connection().in_atomic_block
     try:
-        with db.atomic():
+        with db.atomic() if borrowed else nullcontext():  # Alone, it is READ COMMITTED whatever the default.
             claim = _claim(run_id, policy, worker=worker, task_id="", retries=0, inline=True)
     except IntegrityError:
         return None

@@ -94,7 +94,7 @@ class Attempt:
         #: Whether its end is in the ledger as it happened, or is not to be stored.
         self.is_stored = False
         self.was_called = False
-        self.met_an_outage = False
+        self.met_an_outage = self.waits_to_store = False
         self.interruption = Interruption(claim, is_plain=policy.plain)
         self._began = time.monotonic()
         self._degraded = dict.fromkeys(claim.degraded.splitlines())
@@ -128,6 +128,8 @@ class Attempt:
     def renew(self) -> bool:
         """For the heartbeat. A run that was only taken over is left to the fence: its code may be a plain task's."""
         if renew(self.claim):
+            if self.waits_to_store:  # The server may have no other connection to give.
+                db.disconnect()
             return True
         if is_cancelled := was_cancelled(self.claim):
             self.interruption.request()
@@ -254,6 +256,7 @@ def _finish(attempt: Attempt) -> None:
                 raise
             db.disconnect()
             if tries:
+                attempt.waits_to_store = True
                 _storing.failed(error)
         if tries and not _may_wait(attempt, time.monotonic() - began):
             break

@@ -1,6 +1,7 @@
 """States of the database in which it still answers."""
 
 from contextlib import ExitStack, contextmanager
+from unittest import mock
 from uuid import uuid4
 
 import psycopg
@@ -59,6 +60,17 @@ def roles(limit=-1):
         yield {"USER": login, "PASSWORD": "secret", "OPTIONS": {"assume_role": owner}}
     finally:
         driver.sql(f"DROP OWNED BY {owner}; DROP ROLE {login}, {owner}")
+
+
+@contextmanager
+def logged_in(login):
+    """Every new connection of this process uses these settings."""
+    driver.disconnect()
+    with mock.patch.dict(connection.settings_dict, login):
+        try:
+            yield
+        finally:
+            driver.disconnect()
 
 
 def databases(**changes):

@@ -4,13 +4,13 @@ import time
 from unittest.mock import Mock
 
 import pytest
-from django.db import connection
 
 from teei import health
+from teei.jobs.db import own
 from teei.jobs.models import Attempt
 from tests.club.models import Member, Note
 from tests.faults import connection_tasks as tasks
-from tests.faults.databases import databases, read_only, roles
+from tests.faults.databases import databases, logged_in, read_only, roles
 from tests.faults.evidence import attempts, outcomes, ready
 from tests.support import driver, seams
 from tests.support.waiting import until
@@ -77,15 +77,8 @@ def test_a_sweep_has_all_its_threads_and_its_heartbeat_beside_djangos_pool(clust
 def test_a_sweep_goes_on_with_the_threads_that_can_connect(worker, gate, caplog, spare):
     Member.objects.bulk_create(Member() for _ in range(8))
     gate.open()
-    theirs = connection.settings_dict
-    with roles(limit=1 + spare) as login:
-        driver.disconnect()
-        connection.settings_dict = {**theirs, **login}
-        try:
-            assert tasks.sweeps_side_by_side(gate.path)["done"] == 8
-        finally:
-            driver.disconnect()
-            connection.settings_dict = theirs
+    with roles(limit=1 + spare) as login, logged_in(login):
+        assert tasks.sweeps_side_by_side(gate.path)["done"] == 8
     assert Note.objects.count() == 8
     assert spare or "cannot connect" in caplog.text
 
@@ -121,4 +114,17 @@ def test_a_worker_keeps_an_outcome_for_longer_than_a_caller_would(worker, postgr
         worker.deliver(worker.fetch())
     finally:
         postgres.start()
+    assert attempts(handle) == [(1, "succeeded")]
+
+
+def test_a_heartbeat_gives_up_the_last_connection_to_the_outcome_that_waits_for_it(worker, monkeypatch):
+    def lose_the_connection_to_the_heartbeat(_):
+        driver.disconnect()
+        renewing = "SELECT FROM pg_stat_activity WHERE usename = %s AND query LIKE '%%SET lease_until%%'"
+        until(lambda: admin.execute(renewing, [login["USER"]]).rowcount)
+
+    monkeypatch.setattr(tasks, "wait_at", lose_the_connection_to_the_heartbeat)
+    handle = tasks.pays.enqueue("")
+    with roles(limit=1) as login, own.another() as admin, logged_in(login):
+        worker.deliver(worker.fetch())
     assert attempts(handle) == [(1, "succeeded")]

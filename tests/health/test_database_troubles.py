@@ -6,6 +6,7 @@ from datetime import timedelta
 import psycopg
 import pytest
 from django.db import connection
+from django.urls import reverse
 
 from teei import health
 from teei.health.models import Incident
@@ -58,7 +59,7 @@ def test_a_read_only_database_is_one_incident_which_is_alerted_though_it_cannot_
     assert Incident.objects.count() == 1
 
 
-def test_a_migrations_lock_is_named_with_its_table_and_its_holder(scene, watch, session):
+def test_a_migrations_lock_is_named_with_its_table_and_its_holder(scene, watch, session, admin_client):
     scene.start(daily=entry())
     migration = session("migrate")
     migration.execute(f"LOCK {TABLE}")
@@ -69,6 +70,7 @@ def test_a_migrations_lock_is_named_with_its_table_and_its_holder(scene, watch, 
     watch.watchdog.make_pass()
     watch.watchdog.finish()
     assert [alert["reason"] for alert in posted(watch.hook)] == [reason]
+    assert f"{TABLE} is locked by" in admin_client.get(reverse("admin:teei_health_dashboard")).text
 
 
 def test_a_lock_that_lets_health_read_is_named_once_it_has_lasted(scene, session):
