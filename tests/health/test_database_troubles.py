@@ -6,7 +6,6 @@ from datetime import timedelta
 import psycopg
 import pytest
 from django.db import connection
-from django.urls import reverse
 
 from teei import health
 from teei.health.models import Incident
@@ -14,6 +13,7 @@ from teei.health.verdicts import assess
 from teei.jobs.db import own
 from teei.jobs.reports import database, snapshot
 from tests.faults.databases import crowded, read_only
+from tests.health.admin.helpers import url
 from tests.health.scene import entry
 from tests.health.watching import posted
 from tests.support.links import Link
@@ -70,7 +70,7 @@ def test_a_migrations_lock_is_named_with_its_table_and_its_holder(scene, watch, 
     watch.watchdog.make_pass()
     watch.watchdog.finish()
     assert [alert["reason"] for alert in posted(watch.hook)] == [reason]
-    assert f"{TABLE} is locked by" in admin_client.get(reverse("admin:teei_health_dashboard")).text
+    assert f"{TABLE} is locked by" in admin_client.get(url("overview")).text
 
 
 def test_a_lock_that_lets_health_read_is_named_once_it_has_lasted(scene, session):
