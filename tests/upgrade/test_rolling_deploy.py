@@ -13,7 +13,7 @@ from uuid import uuid4
 import pytest
 from django.db.models import F
 
-from teei.jobs.models import Attempt, Lease, Run, Ticket
+from teei.jobs.models import Attempt, Lease, Node, Run, Ticket
 from tests.club.models import Latch
 from tests.support import driver
 from tests.support.unguarded import without
@@ -224,10 +224,23 @@ class TestNewOwnerWithOldWorkers(Promises):
         assert attempts(stuck) == attempts(sweep) == [("old", "lost"), ("new", "succeeded")]
         assert_sweep_resumed(f"greeted {tag}")
         assert sorted(notes(tag)) == [f"{tag} new", f"{tag} old", f"{tag} stuck"]
+        assert not Node.objects.filter(has_session=None, died_at__isnull=False).exists()  # Its lease alone decided.
 
 
 class TestOldOwnerWithNewWorkers(Promises):
     owner, workers = "old", ("new",)
+
+    def test_a_killed_new_worker_is_found_dead_by_the_next_and_the_old_owner_sends_its_run(self, fleet, tag):
+        stuck = fleet.new.enqueue("dies_waiting", tag)
+        running(stuck)
+        doomed = fleet.workers.pop("new")
+        until(Node.objects.filter(pk=tickets(stuck).get().node, has_session=True).exists)
+        doomed.freeze()
+        tickets(stuck).update(lease_until="2200-01-01T00:00Z", deadline=None)
+        doomed.kill()
+        fleet.arrange("old", ["new"])
+        succeed(stuck)
+        assert (attempts(stuck), notes(tag)) == ([("new", "lost"), ("new", "succeeded")], [tag])
 
 
 class TestOldOwnerWithBoth(Promises):
