@@ -102,11 +102,11 @@ def test_a_bound_that_is_no_number_is_named_and_stops_no_alert(settings, typed):
     assert conf.alerts_per_minute() == 10
 
 
-@pytest.mark.parametrize(("gap", "answers"), [(channels.Slack.gap, ["ok", "ok"]), (0, ["ok", "rate_limited"])])
-def test_slack_is_sent_one_message_a_second(slack, monkeypatch, gap, answers):
+@pytest.mark.parametrize(("gap", "last"), [(channels.Slack.gap, "ok"), (0, "rate_limited")])
+def test_slack_is_sent_one_message_a_second(slack, monkeypatch, gap, last):
     monkeypatch.setattr(channels.Slack, "gap", gap)
-    see(problem("a"), problem("b"))
-    assert slack.answers == answers
+    see(*map(problem, "abcde"))
+    assert (slack.answers[-1], len(slack.shown) == 5) == (last, last == "ok")
 
 
 @pytest.mark.parametrize(("heeded", "requests"), [(True, 1), (False, 2)])
