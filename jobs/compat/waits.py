@@ -11,8 +11,8 @@ from psycopg.pq import TransactionStatus
 
 from teei.jobs.compat.versions import Need, Range
 
-#: From this version on psycopg wakes a waiting generator several times a second, with nothing.
-WAKES = Range("psycopg", "3.2").holds
+#: From this version on psycopg wakes a waiting generator several times a second, and says that nothing is ready.
+WAKES = Range("psycopg", "3.3").holds
 WAKE_EVERY = 0.1
 
 NEEDS = (Need("notice a silent connection", Range("psycopg", "3.1.13", "4"), lambda: psycopg.Connection.wait),)
