@@ -73,6 +73,17 @@ class Rig(ExitStack):
             time.sleep(every)
         return found
 
+    def at_rest(self, *members):
+        """Wait until they have started: then they use next to no CPU, whoever made them."""
+        readings = [float("-inf")]
+
+        def have_settled():
+            readings.append(sum(map(cpu_seconds, members)))
+            return readings[-1] - readings[-2] < 0.08
+
+        self.wait(have_settled, every=1)
+        return members
+
     def beat(self, *flags, **settings):
         return self.cluster.beat("-l", "warning", *flags, wait=False, **settings)
 

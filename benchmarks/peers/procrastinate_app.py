@@ -7,6 +7,7 @@ import psycopg
 
 URL = os.environ["DATABASE_URL"]
 WRITE = "INSERT INTO club_note (text, attempt, pid) VALUES (%(text)s, 0, 0)"
+STARTED = "INSERT INTO club_note (text, attempt, pid) VALUES ('started', 0, %(pid)s)"
 #: The same as teei's lease and renewals.
 STALLED_AFTER, HEARTBEAT = 10, 2.5
 
@@ -20,7 +21,7 @@ async def small(text):
 
 @app.task(name="hangs")
 async def hangs():
-    await app.connector.execute_query_async(WRITE, text="started")
+    await app.connector.execute_query_async(STARTED, pid=os.getpid())
     await asyncio.sleep(600)
 
 
@@ -37,15 +38,15 @@ async def main(action, count=0):
         elif action == "work-and-recover":
             app.periodic(cron="* * * * * *")(app.task(name="retry_stalled")(retry_stalled))
             await app.run_worker_async(concurrency=8, update_heartbeat_interval=HEARTBEAT, fetch_job_polling_interval=1)
+        elif action == "hang":
+            await hangs.defer_async()
         else:
             with psycopg.connect(URL) as connection:
                 if connection.execute("SELECT to_regclass('procrastinate_jobs')").fetchone()[0]:
                     connection.execute("TRUNCATE procrastinate_jobs, procrastinate_workers CASCADE")
                 else:
                     await app.schema_manager.apply_schema_async()
-            if action == "hang":
-                await hangs.defer_async()
-            else:
+            if int(count):
                 await small.batch_defer_async(*({"text": str(n)} for n in range(int(count))))
 
 

@@ -1,4 +1,7 @@
-"""Run real beats and workers under a seeded series of faults, then check the stored rows. Exits 1 on a violation."""
+"""Run real beats and workers under a seeded series of faults, then check the stored rows. Exits 1 on a violation.
+
+Ctrl-C ends the series early. The trial still settles and reports, unless it is pressed again.
+"""
 
 import argparse
 import random
@@ -9,7 +12,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tests.chaos.brokers import BROKERS
+from tests.chaos.series import KINDS
 from tests.chaos.servers import Servers
+
+DEPLOY_FROM = 50
 
 
 def parse():
@@ -21,12 +27,22 @@ def parse():
     parser.add_argument(
         "--without", choices=["fence", "key"], nargs="+", default=[], help="remove a guard, so that the suite must fail"
     )
+    parser.add_argument("--kinds", choices=KINDS, nargs="+", default=list(KINDS), metavar="KIND", help="only these")
+    parser.add_argument(
+        "--deploy",
+        action=argparse.BooleanOptionalAction,
+        help=f"start on release 1, then migrate and deploy (default: from {DEPLOY_FROM} faults, on Redis)",
+    )
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder to leave the logs and the data in")
     options = parser.parse_args()
     if options.faults < 1:
         parser.error("--faults must be at least 1")
     if options.keep and options.keep.exists():
         parser.error(f"{options.keep} exists already")
+    if options.deploy and options.without:
+        parser.error("--without cannot take a guard out of release 1, so it does not go with --deploy")
+    if options.deploy is None:
+        options.deploy = options.faults >= DEPLOY_FROM and options.broker == "redis" and not options.without
     return options
 
 
@@ -41,7 +57,7 @@ def main():
         servers.set_up_django()
         from tests.chaos.trial import Trial  # It imports models.
 
-        return 1 if Trial(servers, folder, options.without).run(options.faults, options.seed) else 0
+        return 1 if Trial(servers, folder, options).run() else 0
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """What the stored rows must show after any series of faults. Each check yields one sentence for each violation."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from teei.jobs import db
 from teei.jobs.models import Attempt, Cursor, Run
-from tests.chaos import workload
+from tests.chaos import harms, workload
 from tests.club.models import Member
 
 EFFECTS = "SELECT *, pg_xact_commit_timestamp(xmin) AS committed_at FROM chaos_effect"
@@ -25,9 +25,12 @@ class Evidence:
     ordered: set
     accepted: set
     withdrawn: set
+    #: What the trial did to which process, and by (run, fence) the process that began each attempt.
+    harms: list = field(default_factory=list)
+    processes: dict = field(default_factory=dict)
 
     @classmethod
-    def gather(cls, cutoff, customers):
+    def gather(cls, cutoff, customers, stage):
         return cls(
             cutoff,
             list(Cursor.objects.filter(name__in=workload.schedule())),
@@ -38,6 +41,8 @@ class Evidence:
             {row["run"] for row in db.rows("SELECT run FROM chaos_order")},
             customers.accepted,
             customers.withdrawn,
+            stage.harms,
+            stage.processes(),
         )
 
     def attempts_by_run(self):
@@ -45,6 +50,9 @@ class Evidence:
         for attempt in self.attempts:
             attempts[attempt.run_id].append(attempt)
         return attempts
+
+    def process_of(self, attempt):
+        return self.processes.get((attempt.run_id, attempt.fence))
 
 
 def slots_accounted_for(evidence):
@@ -121,6 +129,19 @@ def no_lane_exceeded(evidence):
         yield f"{most} attempts ran at once in a lane of {workload.SEATS}"
 
 
+def no_healthy_attempt_lost(evidence):
+    for attempt in (attempt for attempt in evidence.attempts if attempt.outcome == "lost"):
+        process = evidence.process_of(attempt)
+        if not (harms.cause(attempt, process, evidence.harms) or harms.is_release_1s(attempt, process, evidence.harms)):
+            state = f"process {process.pid} was alive and able to renew" if process else "no process had begun it"
+            meanwhile = "; ".join(map(str, harms.around(attempt, evidence.harms))) or "nothing"
+            yield (
+                f"attempt {attempt.number} of run {attempt.run_id}, which {attempt.worker} claimed at "
+                f"{attempt.started_at:%T}, was lost at {attempt.ended_at:%T}, though {state}. "
+                f"{attempt.reason} Meanwhile: {meanwhile}"
+            )
+
+
 def most_at_once(spans):
     running = most = 0
     for _, change in sorted(edge for start, end in spans for edge in ((start, 1), (end, -1))):
@@ -137,6 +158,7 @@ CHECKS = (
     no_stale_effect,
     no_overlap,
     no_lane_exceeded,
+    no_healthy_attempt_lost,
 )
 
 

@@ -8,6 +8,7 @@ from amqp.exceptions import AMQPError
 
 from teei.jobs import db
 from tests.chaos import workload
+from tests.chaos.database import despite_outages
 from tests.support import driver
 
 AT_LEAST, FOR_EACH_FAULT = 30_000, 100
@@ -23,6 +24,16 @@ WITH unreached AS (
     RETURNING run_id
 )
 DELETE FROM teei_jobs_run WHERE id IN (TABLE unreached) RETURNING 1
+"""
+
+MAKE_DUE = """
+WITH head AS (
+    SELECT greatest(min(due_at) - now(), '0') AS early FROM teei_jobs_ticket WHERE job = %(job)s
+), moved AS (
+    UPDATE teei_jobs_ticket SET due_at = due_at - early FROM head WHERE job = %(job)s AND early > '0'
+    RETURNING run_id, due_at
+)
+UPDATE teei_jobs_run SET slot = due_at FROM moved WHERE id = run_id
 """
 
 
@@ -41,9 +52,13 @@ class Backlog:
         self._stored = self._left = self._longest = 0
 
     def fill(self, faults):
+        """With copies of the one run that is there."""
         self._stored = AT_LEAST + FOR_EACH_FAULT * faults
-        driver.store(workload.bulk, 1)
         driver.multiply(workload.bulk, self._stored)
+
+    def make_due(self):
+        """For a backlog that was put off, because release 1's owner would have sent all of it to the broker."""
+        despite_outages(lambda: db.rows(MAKE_DUE, job=workload.bulk.name))
 
     def look_at_the_queue(self):
         with suppress(redis.RedisError, AMQPError, OSError, kombu.exceptions.OperationalError):  # Down, or frozen.

@@ -3,10 +3,11 @@
 import threading
 from itertools import count
 
-from django.db import transaction
+from django.db import Error, transaction
 
 from teei.jobs import db
 from tests.chaos import workload
+from tests.chaos.database import is_outage
 
 EVERY = 0.7
 
@@ -17,6 +18,7 @@ class Customers(threading.Thread):
         self._closed = threading.Event()
         #: The runs whose commit was confirmed, and those that were rolled back. An outage leaves others in doubt.
         self.accepted, self.withdrawn = set(), set()
+        self.complaints = []
 
     def close(self):
         self._closed.set()
@@ -28,7 +30,9 @@ class Customers(threading.Thread):
                 break
             try:
                 self._order(number)
-            except db.OUTAGE:
+            except Error as error:
+                if not is_outage(error):
+                    self.complaints.append(f"an enqueue raised {error!r}")
                 db.disconnect()
         db.disconnect()
 

@@ -6,24 +6,25 @@ from contextlib import ExitStack
 
 import django
 import psycopg
-from django.core.management import call_command
 
 from teei.stack import programs
 from teei.stack.errors import StackError
 from teei.stack.files import write_private
 from teei.stack.ports import LOOPBACK
-from teei.stack.servers import Postgres, Server, server_account
+from teei.stack.servers import Server, server_account
 from tests.chaos.brokers import BROKERS
+from tests.chaos.database import ROLE, Database
+from tests.support.links import Link
 
 
 class PgBouncer(Server):
-    def __init__(self, postgres):
-        super().__init__("PgBouncer", postgres.directory, None)
-        self._postgres = postgres
+    def __init__(self, folder, database):
+        super().__init__("PgBouncer", folder, None)
+        self._database = database
 
     @property
     def url(self):
-        return self._postgres.url.replace(f":{self._postgres.port}/", f":{self.port}/")
+        return self._database.url.replace(f":{self._database.port}/", f":{self.port}/")
 
     def _launch(self):
         if not (program := next(programs.candidates("pgbouncer"), None)):
@@ -40,12 +41,12 @@ class PgBouncer(Server):
             "log_disconnections": 0,
         }
         lines = [
-            *("[databases]", f"postgres = host={LOOPBACK} port={self._postgres.port}"),
+            *("[databases]", f"postgres = host={LOOPBACK} port={self._database.port}"),
             *("[pgbouncer]", *(f"{name} = {value}" for name, value in settings.items())),
         ]
         self._home.mkdir(mode=0o700, exist_ok=True)
         write_private(self._home / "pgbouncer.ini", "\n".join(lines) + "\n")
-        write_private(self._home / "users.txt", f'"teei" "{self._postgres.password}"\n')
+        write_private(self._home / "users.txt", f'"{ROLE}" "{self._database.password}"\n')
         user = []
         if account := server_account():
             user = ["--user", account.pw_name]
@@ -65,19 +66,24 @@ class Servers(ExitStack):
     def __init__(self, folder, pooled, broker):
         super().__init__()
         self._folder = folder
-        # Killing the server loses nothing without fsync. The audit needs to know when each effect committed.
-        self.postgres = Postgres(folder, options=["fsync=off", "track_commit_timestamp=on"])
+        self.database = Database(folder)
         make_broker, self.settings = BROKERS[broker]
         self.broker = make_broker(folder)
-        self.pooler = PgBouncer(self.postgres) if pooled else None
-        self.database_url = (self.pooler or self.postgres).url
+        self.pooler = PgBouncer(folder, self.database) if pooled else None
+        self.database_url = (self.pooler or self.database).url
 
     def __enter__(self):
         with ExitStack() as started:
-            for server in filter(None, (self.postgres, self.broker, self.pooler)):
+            for server in filter(None, (self.database, self.broker, self.pooler)):
                 started.enter_context(server)
             self.push(started.pop_all())
         return self
+
+    def link_to_database(self):
+        return self.enter_context(Link(self.pooler.port)) if self.pooler else self.database.link()
+
+    def link_to_broker(self):
+        return self.enter_context(Link(self.broker.port))
 
     def set_up_django(self):
         """Make this process one of the club's, so that it can enqueue as a web process would."""
@@ -95,4 +101,3 @@ class Servers(ExitStack):
 
         app.set_default()  # For the other threads.
         django.setup()
-        call_command("migrate", verbosity=0)

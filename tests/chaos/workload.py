@@ -1,10 +1,13 @@
 """The jobs under fire. All keep the default lease. They dawdle inside and after their transactions, to be hit there."""
 
+import os
 import random
 import time
 
-from teei.jobs import db, job
-from tests.club.models import Latch, Member
+from django.conf import settings
+
+from teei.jobs import db, job, signals
+from tests.club.models import Latch, Member, Note
 
 # No table here has a unique constraint, so a doubled effect shows.
 TABLES = """
@@ -15,11 +18,26 @@ CREATE FUNCTION chaos_note_owner() RETURNS trigger LANGUAGE plpgsql AS $$
     BEGIN INSERT INTO chaos_owner VALUES (NEW.name, NEW.acquired_at); RETURN NULL; END $$;
 CREATE TRIGGER noted AFTER INSERT OR UPDATE OF fence ON teei_jobs_lease
     FOR EACH ROW EXECUTE FUNCTION chaos_note_owner();
+CREATE TABLE chaos_resend (run uuid, fence int, at timestamptz);
+CREATE FUNCTION chaos_note_resend() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN INSERT INTO chaos_resend VALUES (NEW.run_id, NEW.fence, clock_timestamp()); RETURN NULL; END $$;
+CREATE TRIGGER noted AFTER UPDATE OF sent_at ON teei_jobs_ticket
+    FOR EACH ROW WHEN (NEW.fence > 0 AND NEW.sent_at IS NOT NULL) EXECUTE FUNCTION chaos_note_resend();
 """
 MEMBERS = 12
 LANE, SEATS = "pair", 2
 #: Faults come so thickly that three attempts in a row can be lost, and a run that gave up would prove nothing.
 PATIENT = {"attempts": 100, "backoff": 0.2}
+
+
+def note_the_process(claim=None, hold=None, **_):
+    """No row says which child of a worker made an attempt. Release 1 calls its claim a hold."""
+    with open(settings.CHAOS_PROCESSES, "a") as notes:
+        notes.write(f"{(claim or hold).run_id} {(claim or hold).fence} {os.getpid()} {'old' if hold else 'new'}\n")
+
+
+if hasattr(settings, "CHAOS_PROCESSES"):
+    signals.attempt_started.connect(note_the_process)
 
 
 def dawdle(most=0.3):
@@ -119,7 +137,16 @@ def bait(run):
 
 @job(**PATIENT)
 def roll_call(run):
-    """Sent at the end to a queue that only one worker consumes."""
+    """It only shows that a worker takes runs."""
+
+
+@job(**PATIENT)
+def stuck(run, name):
+    """For a lone fault. Only its first attempt hangs."""
+    if not Latch.objects.filter(name=name).exists():
+        Latch.open(name)
+        Note.write(name)
+        time.sleep(600)
 
 
 PERIODS = {latest: 1, every: 3, punctual: 2, sweep: 15}

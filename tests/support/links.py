@@ -89,6 +89,11 @@ class Link:
         parts = urlsplit(url)
         return parts._replace(netloc=f"{parts.netloc.rpartition(':')[0]}:{self.port}").geturl()
 
+    def client_ports(self):
+        """The ports from which the server sees this link's connections come."""
+        with self._lock:
+            return [connection.ends[1].getsockname()[1] for connection in self._connections]
+
     def strand(self, acknowledging=False):
         """Every open connection goes silent for good, and new ones pass. Returns a function that closes them."""
         with self._lock:
