@@ -1,9 +1,9 @@
-from teei.jobs.models.actions import Action, Pause
+from teei.jobs.models.actions import Action, Pause, Submission
 from teei.jobs.models.cursors import Cursor, PinnedTable
 from teei.jobs.models.keys import Alias, Key
 from teei.jobs.models.nodes import Lease, Node
 from teei.jobs.models.runs import Attempt, AttemptOutcome, Origin, Run, RunOutcome, Skip
-from teei.jobs.models.summaries import RunSummary
+from teei.jobs.models.summaries import RunSummary, Setback
 from teei.jobs.models.sweeps import BadRow, RowClaim, Step, Sweep
 from teei.jobs.models.tickets import Ticket
 
@@ -24,8 +24,10 @@ __all__ = [
     "Run",
     "RunOutcome",
     "RunSummary",
+    "Setback",
     "Skip",
     "Step",
+    "Submission",
     "Sweep",
     "Ticket",
 ]

@@ -22,6 +22,12 @@ class Pause(Model):
     def reaching_past(cls, moment: datetime) -> models.QuerySet["Pause"]:
         return cls.objects.filter(Q(until=None) | Q(until__gt=moment))
 
+    @property
+    def account(self) -> str:
+        """Who paused what, and why, as a sentence."""
+        what = f"Its group, {self.group}, was paused" if self.group else "Paused"
+        return f"{what} by {self.who}: “{self.why}”." if self.why else f"{what} by {self.who}."
+
     def covers(self, cursor_id: int | None, group: str) -> bool:
         return self.group == group if self.cursor_id is None else self.cursor_id == cursor_id
 
@@ -39,3 +45,12 @@ class Action(Model):
 
     class Meta(Model.Meta):
         ordering = ["at"]
+
+
+class Submission(Model):
+    """A form that was posted in the admin, kept so that posting it again does nothing."""
+
+    id = models.UUIDField(primary_key=True, help_text="A digest of the request.")
+    at = models.DateTimeField()
+    destination = models.TextField(db_default="", help_text="Where its answer led. Empty until it has finished.")
+    said = models.TextField(db_default="")
