@@ -174,6 +174,11 @@ def watch_for_losses():
     return watching
 
 
+def look_for_losses(at):
+    """A single look, which sends nothing."""
+    losses.Losses().look(at)
+
+
 def replace_lost_messages(*, backstop=False, watching=None):
     """The owner's two looks for lost messages, with or without its rare resend. Returns how many runs lost theirs."""
     watching = watching or losses.Losses()
@@ -258,10 +263,9 @@ def lose(run_id, reason=""):
 
 
 def reap(at=None, reachable_since=LONG_AGO):
-    """The owner's look, at that time, for leases that have run out."""
+    """End the attempts whose lease has run out by that time, as after a challenge that none of them answered."""
     at = at or now()
-    with db.atomic():
-        reaping.reap(reaping.expired(at, reachable_since), at)
+    reaping.reap(reaping.expired(at, reachable_since), at)
 
 
 @contextmanager
@@ -289,10 +293,3 @@ def owner_lease(name):
 def candidate():
     """A beat that may stand for owner: `tick()` and `withdraw()`."""
     return election.Candidate(current_app._get_current_object(), "simulated", retention.enqueue_if_due)
-
-
-def reachable_since(beat, database_time):
-    """When a candidate believes the database last came back, after one that never restarted has told it the time."""
-    clock = f"SELECT '{database_time}'::timestamptz AS now, '{LONG_AGO}'::timestamptz AS up_since"
-    with mock.patch.object(election, "CLOCK", clock):
-        return beat._look()[1]
