@@ -99,7 +99,7 @@ ADVICE = {
     Cause.LONG_RUN: "Cancel the run if it is stuck, and give the task a time_limit.",
     Cause.HELD_UP: "Read that run's last error. Cancel it, or fix the cause and retry it now.",
     Cause.EXPIRED: "See why its workers were late. Then retry the runs, or settle them if they no longer matter.",
-    Cause.UNREADABLE: "Correct its periodic task in the admin, or delete it. The log has the traceback.",
+    Cause.UNREADABLE: "Save its periodic task again in the admin, or delete it. Other jobs are judged as usual.",
     Cause.UNCERTAIN: "Find out whether the run had its effect. Then settle it, or retry it.",
     Cause.FAILED: "Read the failed run's traceback and fix the cause. Then retry the run, or settle it.",
     Cause.UNDISPATCHED: "Check the service that should have taken the work, then retry the run.",

@@ -6,13 +6,11 @@ from teei.health.causes import Cause, Severity, State
 from teei.health.judging.findings import Finding, Obstacle
 from teei.health.judging.machinery import Machinery
 from teei.health.wording import count, when
-from teei.jobs.reports.snapshot.facts import Snapshot, Subject
+from teei.jobs.reports.snapshot.facts import MOST_COUNTED, OWNER_DELAY, Snapshot, Subject
 
 #: One slot skipped by max_late is what its author asked for. This many in a row is a job that does not run.
 MOST_DROPPED = 3
 LONG_RUN = timedelta(hours=1)
-#: Whatever the grace, the owner needs a moment for each slot.
-OWNER_DELAY = timedelta(seconds=5)
 
 
 def lateness(subject: Subject, machinery: Machinery) -> Finding | None:
@@ -57,7 +55,7 @@ def _overdue(subject: Subject, owed: datetime, obstacle: Obstacle) -> Finding:
             f"it {'has been overdue' if has_run(subject) else 'has never run, and has been due'} since {when(owed)}"
         )
     else:
-        clause = f"it has {count(subject.work.waiting, 'run')} waiting since {when(owed)}"
+        clause = f"it has {_waiting(subject)} waiting since {when(owed)}"
     state = State.OVERDUE if has_run(subject) else State.UNKNOWN
     return Finding(state, Severity.CRITICAL, obstacle.cause, f"{clause}: {obstacle.clause}", obstacle)
 
@@ -124,10 +122,14 @@ def _backlog(subject: Subject, owed: datetime, machinery: Machinery) -> Finding 
     waiting = subject.work.waiting
     if subject.periodic and waiting == 1:  # The slot that waited for a long run.
         return None
-    clause = f"it has a backlog of {count(waiting, 'run')}, the oldest waiting since {when(owed)}"
+    clause = f"it has a backlog of {_waiting(subject)}, the oldest waiting since {when(owed)}"
     if (obstacle := machinery.congestion(subject)).cause == Cause.LANE_FULL:
         return Finding(State.DEGRADED, Severity.WARNING, obstacle.cause, f"{clause}: {obstacle.clause}", obstacle)
     return Finding(State.DEGRADED, Severity.WARNING, Cause.BACKLOG, clause)
+
+
+def _waiting(subject: Subject) -> str:
+    return "at least " * (subject.work.waiting >= MOST_COUNTED) + count(subject.work.waiting, "run")
 
 
 def has_run(subject: Subject) -> bool:

@@ -9,12 +9,11 @@ from teei.health.judging.findings import Obstacle
 from teei.health.wording import count, listed, when
 from teei.jobs import conf
 from teei.jobs.reports import Node
-from teei.jobs.reports.snapshot.facts import Snapshot, Subject
+from teei.jobs.reports.snapshot.facts import STRAYS_MATTER_FOR, Snapshot, Subject
 from teei.jobs.text import suggest
 
 #: A standby that has not taken over this long after the lease ran out is not going to.
 TAKEOVER = timedelta(seconds=5)
-STRAYS_MATTER_FOR = timedelta(days=1)
 STRAY_DELAY = timedelta(minutes=1)
 
 NEVER_ARMED = Obstacle(Cause.NEVER_ARMED, "JOBS_ARMED was never set, so nothing runs here", "armed", "JOBS_ARMED")
@@ -73,7 +72,7 @@ class Machinery:
 
     def _no_owner(self) -> Obstacle | None:
         snapshot, lease = self.snapshot, self.snapshot.lease
-        if lease and lease.expires_at + TAKEOVER * bool(snapshot.standbys) > snapshot.now:
+        if lease and lease.expires_at > snapshot.now - TAKEOVER * bool(snapshot.standbys):
             return None
         if snapshot.beats and not snapshot.standbys:
             beat = snapshot.beats[0]
@@ -107,12 +106,12 @@ class Machinery:
         """It counts as stopped once it has let a slot pass."""
         now = self.snapshot.now
         ticks = [(subject.marker.last_stray, subject) for subject in self.snapshot.subjects]
-        ticked = [(tick, subject) for tick, subject in ticks if tick and tick > now - STRAYS_MATTER_FOR]
+        ticked = [(tick, subject) for tick, subject in ticks if tick and abs(now - tick) < STRAYS_MATTER_FOR]
         if not ticked:
             return None
         latest, subject = max(ticked, key=lambda pair: pair[0])
         slots = (table.after(latest) for _, each in ticked if each.task.enabled and (table := each.task.timetable))
-        if any(slot and slot + STRAY_DELAY < now for slot in slots):
+        if any(slot and slot < now - STRAY_DELAY for slot in slots):
             return None
         clause = f"a stock beat is still ticking: its tick of {subject.name!r} at {when(latest)} was suppressed"
         return Obstacle(Cause.STOCK_BEAT, clause, "stock-beat", "Stock beat")

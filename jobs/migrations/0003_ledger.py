@@ -24,9 +24,14 @@ CREATE INDEX teei_ticket_unsendable ON teei_jobs_ticket (sent_at) WHERE send_err
 CREATE INDEX teei_ticket_of_message ON teei_jobs_ticket (message_id) WHERE message_id IS NOT NULL;
 CREATE INDEX teei_ticket_line ON teei_jobs_ticket (cursor_id, (origin = 'backfill'), due_at, run_id) WHERE exclusive;
 CREATE INDEX teei_ticket_parked ON teei_jobs_ticket (cursor_id, (origin = 'backfill'), due_at, run_id) WHERE parked;
+CREATE INDEX teei_ticket_failing ON teei_jobs_ticket (coalesce(cursor_id, 0), job, strikes DESC, started_at)
+    WHERE strikes > 0;
 CREATE INDEX teei_pause_of_group ON teei_jobs_pause ("group") WHERE "group" IS NOT NULL;
 """
-DROP = "DROP INDEX teei_ticket_sent_of_job, teei_ticket_line, teei_pause_of_group; ALTER TABLE teei_jobs_ticket DROP stream"
+DROP = """
+DROP INDEX teei_ticket_sent_of_job, teei_ticket_line, teei_ticket_failing, teei_pause_of_group;
+ALTER TABLE teei_jobs_ticket DROP stream
+"""
 
 # Release 1 takes these tables in either order, so waiting for one while holding another would deadlock with it. And
 # while we wait, every heartbeat queues behind us. So each try is brief, and one that fails lets go of everything.
@@ -178,6 +183,11 @@ class Migration(migrations.Migration):
             model_name="runsummary",
             name="cleared_slot",
             field=models.DateTimeField(help_text="No failure of an earlier slot counts.", null=True),
+        ),
+        migrations.AddField(
+            model_name="runsummary",
+            name="swept_slot",
+            field=models.DateTimeField(help_text="The last slot, if its sweeps left nothing over.", null=True),
         ),
         migrations.AddField(
             model_name="runsummary",

@@ -29,6 +29,7 @@ class RunSummary(Model):
     failed_as = models.TextField(null=True, help_text="The outcome of the latest of the failures.")
     error = models.TextField(null=True, help_text="Its reason.")
     cleared_slot = models.DateTimeField(null=True, help_text="No failure of an earlier slot counts.")
+    swept_slot = models.DateTimeField(null=True, help_text="The last slot, if its sweeps left nothing over.")
     listed = models.IntegerField(null=True, db_default=0, help_text="Unless it equals failures, setbacks are stale.")
     last_undispatched = models.DateTimeField(null=True)
     last_stray = models.DateTimeField(null=True, help_text="When a tick from a stock beat was last suppressed.")

@@ -1,5 +1,6 @@
 """The queue that a task's next run would go to. This is for display: only a send decides."""
 
+from celery.app.routes import MapRoute
 from kombu.utils.json import loads
 
 from teei.jobs.compat.tasks import this_app
@@ -12,6 +13,8 @@ class Routes:
         self._app = this_app()
         self._tasks = self._app.tasks
         self._has_routes = bool(self._app.conf.task_routes)
+        #: Whether the project has a router that sees a task's arguments.
+        self.by_arguments = any(not isinstance(route, MapRoute) for route in self._app.amqp.routes or ())
         self._answers: dict[object, str] = {}
 
     def queue(self, policy: Policy, asked: str | None = None, arguments: str | None = None) -> str:
@@ -19,7 +22,7 @@ class Routes:
         chosen = asked or policy.queue or policy.deployment or getattr(self._tasks.get(policy.name), "queue", None)
         chosen = getattr(chosen, "name", chosen) or ""
         # Celery's router is slow. Where no route has a say, tasks that ask for the same queue get the same answer.
-        question = (policy.name, arguments) if self._has_routes and not chosen else chosen
+        question = (policy.name, self.by_arguments and arguments) if self._has_routes and not chosen else chosen
         if question not in self._answers:
             self._answers[question] = self._ask(policy.name, chosen, arguments or NO_ARGUMENTS)
         return self._answers[question]

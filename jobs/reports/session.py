@@ -7,8 +7,10 @@ from teei.jobs import db
 from teei.jobs.schedule.clamping import clamped_times
 
 #: The planner takes a probe for each row to be costly, and would spend longer compiling a statement than running it.
+#: With the default memory, a join of 100,000 periodic tasks would spill to disk.
 BEGIN = """
-SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off; SET LOCAL statement_timeout = '15s'
+SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off; SET LOCAL statement_timeout = '15s';
+SET LOCAL work_mem = '32MB'
 """
 
 

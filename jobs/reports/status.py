@@ -35,6 +35,11 @@ class Restraints:
             else:
                 self._ended[row["cursor_id"] or row["group"]] = row["until"]
 
+    @property
+    def cursors(self) -> list[int]:
+        """Those that have a pause of their own, or have had."""
+        return [key for key in (*self.pauses, *self._ended) if isinstance(key, int)]
+
     def on(self, policy: Policy, cursor_id: int | None = None) -> tuple[list[Pause], bool]:
         """A task's pauses, its own first, and whether it is disarmed here. Another deployment arms its own jobs."""
         if (place := (policy.deployment, policy.group)) not in self._disarmed:
@@ -100,7 +105,11 @@ class TaskStatus:
 
     @cached_property
     def timetable(self) -> Timetable | None:
-        return timetable.parse(json.loads(self.timing)) if self.timing and not self.problem else None
+        """None also if this process cannot read it, as when it lacks the zone. The owner says so if it cannot."""
+        try:
+            return timetable.parse(json.loads(self.timing)) if self.timing and not self.problem else None
+        except (ValueError, TypeError, LookupError, AttributeError):
+            return None
 
     @property
     def schedule(self) -> str | None:

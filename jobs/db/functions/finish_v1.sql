@@ -69,15 +69,19 @@ BEGIN
     END IF;
     INSERT INTO teei_jobs_marker AS was (
         subject, last_outcome, last_reason, last_slot, last_run, last_completed, last_success, last_success_slot,
-        last_degraded, last_undispatched
+        last_degraded, last_undispatched, swept_slot
     ) VALUES (
         the_subject, run_outcome, why, t.slot, t.started_at, completed,
         CASE WHEN run_outcome = 'succeeded' THEN now END, CASE WHEN run_outcome = 'succeeded' THEN t.slot END,
-        CASE WHEN run_outcome = 'degraded' THEN now END, CASE WHEN run_outcome = 'undispatched' THEN now END
+        CASE WHEN run_outcome = 'degraded' THEN now END, CASE WHEN run_outcome = 'undispatched' THEN now END,
+        CASE WHEN t.origin = 'schedule' AND NOT EXISTS (
+            SELECT FROM teei_jobs_sweep WHERE run_id = the_run AND left_over > 0
+        ) THEN t.slot END
     ) ON CONFLICT (subject) DO UPDATE SET
         last_outcome = CASE WHEN was.last_slot > t.slot THEN was.last_outcome ELSE run_outcome END,
         last_reason = CASE WHEN was.last_slot > t.slot THEN was.last_reason ELSE why END,
         last_slot = greatest(was.last_slot, excluded.last_slot),
+        swept_slot = CASE WHEN was.last_slot > t.slot THEN was.swept_slot ELSE excluded.swept_slot END,
         last_run = greatest(was.last_run, excluded.last_run),
         last_completed = greatest(was.last_completed, excluded.last_completed),
         last_success = greatest(was.last_success, excluded.last_success),

@@ -1,5 +1,6 @@
 """Reads all that verdicts need, in a fixed number of queries, and writes nothing."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
@@ -10,23 +11,28 @@ from teei.jobs.models import Lease, Node
 from teei.jobs.policies import registry
 from teei.jobs.reports.session import one_instant
 from teei.jobs.reports.snapshot import queries
-from teei.jobs.reports.snapshot.facts import Lane, Queue, Snapshot, Subject
+from teei.jobs.reports.snapshot.facts import MOST_COUNTED, Lane, Queue, Snapshot, Subject
 from teei.jobs.reports.snapshot.subjects import Row, Subjects, earliest
 
 MOST_DEPARTED = 100
+#: How many runs at the front of each backlog are looked at one by one.
+FRONT = 1000
 
 
-def take(now: datetime | None = None) -> Snapshot:
-    """`now` defaults to the database's clock."""
+def take(now: datetime | None = None, *, brief: bool = False, keys: Collection[str] = ()) -> Snapshot:
+    """`now` defaults to the database's clock.
+
+    In a `brief` one, a periodic task stands for all that are sure to get its verdict, but for those with these `keys`.
+    """
     db.require_postgresql()
     registry.load()
     with one_instant():
         now = now or db.now()
-        nodes = list(Node.alive(now).order_by("name"))
+        nodes = [_readable(node) for node in Node.alive(now).order_by("name")]
         gone = Node.objects.filter(kind=Node.Kind.WORKER).exclude(pk__in=[node.pk for node in nodes])
         workers = [node for node in nodes if node.kind == Node.Kind.WORKER]
-        tickets = db.rows(queries.TICKETS, now=now)
-        subjects = Subjects(now, tickets).all()
+        tickets = db.rows(queries.TICKETS, now=now, front=FRONT, most=MOST_COUNTED)
+        subjects = Subjects(now, tickets).all(brief, keys)
         return Snapshot(
             now=now,
             armed=conf.armed(),
@@ -35,11 +41,25 @@ def take(now: datetime | None = None) -> Snapshot:
             lease=Lease.objects.first(),
             beats=[node for node in nodes if node.kind == Node.Kind.BEAT],
             workers=workers,
-            departed=list(gone.defer("tasks", "refused").order_by("-last_seen")[:MOST_DEPARTED]),
+            departed=[*map(_readable, gone.defer("tasks", "refused").order_by("-last_seen")[:MOST_DEPARTED])],
             lanes=_lanes(tickets),
             queues=_queues(tickets, workers, subjects),
             subjects=subjects,
         )
+
+
+def in_full(brief: Snapshot, names: list[str]) -> list[Subject]:
+    """The periodic tasks with these names, for which others stand. Call in the `one_instant` that took the snapshot."""
+    return Subjects(brief.now, []).named(names)
+
+
+def _readable(node: Node) -> Node:
+    """A list of names that is anything else counts as empty."""
+    for field in {"queues", "tasks", "refused", "armed"} - node.get_deferred_fields():
+        names = getattr(node, field)
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            setattr(node, field, None if field == "armed" else [])
+    return node
 
 
 def _lanes(tickets: list[Row]) -> dict[str, Lane]:

@@ -1,7 +1,8 @@
 """What the database said at one instant. Verdicts are made from these values and nothing else."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +12,13 @@ from teei.jobs.reports.status import TaskStatus
 
 #: Over how many runs the left-over of a periodic task's sweeps is compared.
 TREND = 3
+#: Whatever the grace, the owner needs a moment for each slot.
+OWNER_DELAY = timedelta(seconds=5)
+STRAYS_MATTER_FOR = timedelta(days=1)
+#: Where the count of a job's enqueued runs that wait on one queue stops.
+MOST_COUNTED = 1_000_000
+#: What a value that nobody expected makes code raise. An error of the database is not among them.
+UNREADABLE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Marks(NamedTuple):
@@ -106,6 +114,18 @@ class Subject(NamedTuple):
     unsettled_error: str = ""
     #: How a job's latest run ended, if none has left a summary.
     ended_as: str | None = None
+    #: In a brief snapshot, the periodic tasks that it stands for, as their verdicts are the same: cursors by name.
+    alike: Mapping[str, int] = {}
+    #: Why what is stored about it could not be read.
+    unreadable: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name, *self.alike]
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.key, *map(RunSummary.of_cursor, self.alike.values())]
 
     @property
     def policy(self) -> Policy:

@@ -20,6 +20,7 @@ SELECT p.id AS row_id, c.id AS cursor_id, p.name, btrim(p.task) AS job, p.enable
 FROM django_celery_beat_periodictask p
     LEFT JOIN teei_jobs_cursor c ON c.periodic_task_id = p.id
     LEFT JOIN teei_jobs_marker m ON m.subject = 'cursor:' || c.id
+WHERE %(names)s::text[] IS NULL OR p.name = ANY(%(names)s::text[])
 """
 
 ENQUEUED = f"SELECT substr(subject, 5) AS job, {MARKS} FROM teei_jobs_marker m WHERE starts_with(subject, 'job:')"
@@ -30,13 +31,37 @@ SELECT job, (SELECT outcome FROM teei_jobs_run r WHERE r.job = wanted.job ORDER 
 FROM unnest(%(jobs)s::text[]) wanted (job)
 """
 
-# One pass over every live run. OFFSET 0 has each state worked out once. MATERIALIZED keeps the cost of the probes, few
-# of which are ever made, out of the choice of how to group: beside it a sort of all the rows would look free.
-# Given ROW(t.*) and not t, the function's probes take single columns, and do not build each row again.
+# Every live run, but of a long backlog of enqueued ones only the front, and the first that is not due. The next after
+# the front stands for all the rest that are due, which are in the same state, and are counted in the index alone.
+# OFFSET 0 has each state worked out once. MATERIALIZED keeps the cost of the probes, few of which are ever made, out of
+# the choice of how to group: beside it a sort of all the rows would look free.
 # An attempt whose lease ran out waits like any run. A lost attempt keeps its due time, but waits only since it ended.
 TICKETS = """
-WITH live AS MATERIALIZED (
-    SELECT cursor_id, job, queue, lane, origin IN ('schedule', 'enqueue') AS counts, started_at,
+WITH streams AS MATERIALIZED (
+    SELECT stream, origin = 'enqueue' AND NOT urgent AS backlog FROM teei_jobs_heads_v1('')
+), chosen AS (
+    SELECT t, 1 AS weight FROM teei_jobs_ticket t
+    WHERE stream IS NULL AND (sent_at IS NOT NULL OR claimed_at IS NOT NULL OR parked)
+    UNION ALL
+    SELECT its.* FROM streams s, LATERAL (
+        (SELECT t, 1 FROM teei_jobs_ticket t WHERE stream = s.stream AND NOT backlog)
+        UNION ALL
+        (
+            SELECT t, 1 FROM teei_jobs_ticket t WHERE stream = s.stream AND backlog AND due_at <= %(now)s
+            ORDER BY due_at LIMIT %(front)s
+        ) UNION ALL (
+            SELECT t, 1 FROM teei_jobs_ticket t WHERE stream = s.stream AND backlog AND due_at > %(now)s
+            ORDER BY due_at LIMIT 1
+        ) UNION ALL
+        SELECT t, (SELECT count(*) - %(front)s FROM (
+            SELECT FROM teei_jobs_ticket WHERE stream = s.stream AND due_at <= %(now)s ORDER BY due_at LIMIT %(most)s
+        ) due) FROM (
+            SELECT t FROM teei_jobs_ticket t WHERE stream = s.stream AND backlog AND due_at <= %(now)s
+            ORDER BY due_at OFFSET %(front)s LIMIT 1
+        ) next
+    ) its
+), live AS MATERIALIZED (
+    SELECT weight, cursor_id, job, queue, lane, origin IN ('schedule', 'enqueue') AS counts, started_at,
         CASE WHEN state = 'running' THEN lease_until <= %(now)s ELSE state <> 'delayed' END AS waiting,
         state IN ('ready', 'sent') AS ready,
         state = 'running' AS claimed,
@@ -54,16 +79,15 @@ WITH live AS MATERIALIZED (
         send_error
     FROM (
         SELECT t.run_id, t.cursor_id, t.job, t.queue, t.lane, t.origin, t.exclusive, t.strikes, t.retries, t.due_at,
-            t.sent_at, t.started_at, t.claimed_at, t.lease_until, t.deadline, s.state,
+            t.sent_at, t.started_at, t.claimed_at, t.lease_until, t.deadline, s.state, weight,
             CASE WHEN t.send_error <> '' AND s.obstacle = 'unsendable' THEN t.send_error END AS send_error
-        FROM teei_jobs_ticket t, teei_jobs_state_v1(ROW(t.*)::teei_jobs_ticket, %(now)s) s OFFSET 0
+        FROM chosen c (ticket), LATERAL (SELECT (c.ticket).*) t, teei_jobs_state_v1(c.ticket, %(now)s) s OFFSET 0
     ) ticket
 )
 SELECT cursor_id, job, queue, lane, counts,
-    count(*) FILTER (WHERE waiting) AS waiting,
-    count(*) FILTER (WHERE ready) AS ready,
+    coalesce(sum(weight) FILTER (WHERE waiting), 0)::bigint AS waiting,
+    coalesce(sum(weight) FILTER (WHERE ready), 0)::bigint AS ready,
     count(*) FILTER (WHERE claimed AND NOT waiting) AS running,
-    count(*) FILTER (WHERE retrying) AS retrying,
     min(due) FILTER (WHERE waiting) AS oldest_due,
     min(due) FILTER (WHERE NOT claimed AND NOT waiting) AS next_due,
     min(started_at) AS started_at,
@@ -79,12 +103,15 @@ FROM live GROUP BY 1, 2, 3, 4, 5
 
 # A second attempt that is running well is no news.
 RETRIES = """
-SELECT t.cursor_id, t.job, t.strikes AS failures_in_a_row, a.since, a.outcome, a.reason
+SELECT failing.*, t.strikes AS failures_in_a_row, a.since, a.outcome, a.reason
 FROM (
-    SELECT DISTINCT ON (cursor_id, job) cursor_id, job, run_id, strikes
-    FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s
-    WHERE strikes > 0 AND strikes > (s.state = 'running')::int AND origin IN ('schedule', 'enqueue')
-    ORDER BY cursor_id, job, strikes DESC, started_at
+    SELECT cursor_id, job, count(*) AS retrying FROM teei_jobs_ticket
+    WHERE strikes > 0 AND strikes > (claimed_at IS NOT NULL)::int AND origin IN ('schedule', 'enqueue') GROUP BY 1, 2
+) failing, LATERAL (
+    SELECT run_id, strikes FROM teei_jobs_ticket
+    WHERE coalesce(cursor_id, 0) = coalesce(failing.cursor_id, 0) AND job = failing.job
+        AND strikes > 0 AND strikes > (claimed_at IS NOT NULL)::int AND origin IN ('schedule', 'enqueue')
+    ORDER BY strikes DESC, started_at LIMIT 1
 ) t, LATERAL (
     SELECT outcome, reason, min(ended_at) OVER () AS since FROM (
         SELECT * FROM teei_jobs_attempt
@@ -114,7 +141,7 @@ FROM teei_jobs_cursor c LEFT JOIN teei_jobs_marker m ON m.subject = 'cursor:' ||
         ORDER BY slot DESC LIMIT %(tail)s
     ) latest
 ) tail
-WHERE c.enabled AND tail.unbroken GROUP BY c.id
+WHERE (%(ids)s::bigint[] IS NULL OR c.id = ANY(%(ids)s::bigint[])) AND c.enabled AND tail.unbroken GROUP BY c.id
 """
 
 LEFT_OVER = """
@@ -123,6 +150,7 @@ WITH behind AS MATERIALIZED (
         SELECT FROM teei_jobs_run r JOIN teei_jobs_sweep s ON s.run_id = r.id
         WHERE r.cursor_id = c.id AND r.origin = 'schedule' AND r.slot = m.last_slot AND s.left_over > 0 LIMIT 1
     ) latest
+    WHERE (%(ids)s::bigint[] IS NULL OR c.id = ANY(%(ids)s::bigint[])) AND m.last_slot IS DISTINCT FROM m.swept_slot
 )
 SELECT behind.id AS cursor_id, array_agg(
     (SELECT coalesce(sum(left_over), 0)::bigint FROM teei_jobs_sweep WHERE run_id = r.id) ORDER BY r.slot

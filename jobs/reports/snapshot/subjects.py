@@ -1,7 +1,8 @@
 """Gathers what is stored about each periodic task, each pinned entry, and each job that is enqueued."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from operator import itemgetter
@@ -11,10 +12,11 @@ from teei.jobs import db
 from teei.jobs.models import RunSummary
 from teei.jobs.policies import registry
 from teei.jobs.reports.routing import Routes
-from teei.jobs.reports.snapshot import pinned, queries
-from teei.jobs.reports.snapshot.facts import TREND, Dropped, Marks, Retry, Subject, Work
+from teei.jobs.reports.snapshot import cohorts, pinned, queries
+from teei.jobs.reports.snapshot.facts import TREND, UNREADABLE, Dropped, Marks, Retry, Subject, Work
 from teei.jobs.reports.status import Restraints, TaskStatus
 from teei.jobs.reports.tasks import RowStatus, statuses
+from teei.jobs.text import summary
 
 Row = dict[str, Any]
 
@@ -34,28 +36,68 @@ class Subjects:
         self._policy = cache(registry.policy)
         self._routes, self._restraints = Routes(), Restraints(now)
         self._tickets = self._by_key(tickets)
-        self._retries = self._by_key(db.rows(queries.RETRIES, now=now))
-        self._unsettled = self._by_key(db.rows(queries.UNSETTLED))
-        self._enqueued = self._by_key(db.rows(queries.ENQUEUED))
-        self._dropped = {row["cursor_id"]: row for row in db.rows(queries.DROPPED, tail=TAIL)}
-        self._left_over = {row["cursor_id"]: row["left_over"] for row in db.rows(queries.LEFT_OVER, trend=TREND)}
+        self._retries: dict[str, list[Row]] = {}
+        self._unsettled: dict[str, list[Row]] = {}
 
-    def all(self) -> list[Subject]:
-        found = db.rows(queries.PERIODIC, now=self._now)
-        ids = [row["row_id"] for row in found if not row["timing"] and not row["problem"]]
-        unseen = {task.row.id: task for task in statuses(self._now, ids)} if ids else {}
-        periodic = [*(self._of_row(row, unseen.get(row["row_id"])) for row in found), *self._without_rows(found)]
+    def all(self, brief: bool, keys: Collection[str]) -> list[Subject]:
+        self._retries = self._by_key(db.rows(queries.RETRIES))
+        self._unsettled = self._by_key(db.rows(queries.UNSETTLED))
+        kinds = cohorts.find(self._now, self._apart(keys), self._routes.by_arguments) if brief else None
+        found = db.rows(queries.PERIODIC, now=self._now, names=None if kinds is None else list(kinds))
+        periodic = self._of_rows(found, everyone=not brief)
+        if kinds:
+            periodic = [each._replace(alike=alike) if (alike := kinds[each.name]) else each for each in periodic]
+        periodic += self._without_rows(found)
         return [*periodic, *self._of_jobs(periodic)]
 
-    def _of_row(self, row: Row, unseen: RowStatus | None) -> Subject:
+    def named(self, names: list[str]) -> list[Subject]:
+        return self._of_rows(db.rows(queries.PERIODIC, now=self._now, names=names), everyone=False)
+
+    def _apart(self, keys: Collection[str]) -> cohorts.Apart:
+        """Those with a live run, a pause or an entry, with a run that somebody must deal with, and those asked for."""
+        pending = [key for key, rows in self._unsettled.items() if any(r["uncertain"] or r["expired"] for r in rows)]
+        entries = [key.removeprefix("entry:") for key in keys if key.startswith("entry:") and "\0" not in key]
+        return cohorts.Apart(
+            cursors=[*_ids("cursor", [*keys, *self._tickets, *pending]), *self._restraints.cursors],
+            rows=_ids("row", keys),
+            names=[*self._table.pins, *self._table.problems, *entries],
+            unsettled=_ids("cursor", self._unsettled),
+        )
+
+    def _of_rows(self, found: list[Row], everyone: bool) -> list[Subject]:
+        ids = None if everyone else [row["cursor_id"] for row in found if row["cursor_id"]]
+        dropped = {row["cursor_id"]: row for row in db.rows(queries.DROPPED, ids=ids, tail=TAIL)}
+        left_over = {row["cursor_id"]: row["left_over"] for row in db.rows(queries.LEFT_OVER, ids=ids, trend=TREND)}
+        unseen = self._unseen([row["row_id"] for row in found if _is_unseen(row)])
+        subjects = []
+        for row in found:
+            try:
+                status = (
+                    (unseen.get(row["row_id"]) or statuses(self._now, [row["row_id"]])[0]) if _is_unseen(row) else None
+                )
+                subject = self._of_row(row, status, tuple(left_over.get(row["cursor_id"], ())))
+                subjects.append(_with_dropped(subject, tail) if (tail := dropped.get(row["cursor_id"])) else subject)
+            except UNREADABLE as error:
+                task = TaskStatus(self._policy(row["job"]), [], False)
+                ours = {"cursor_id": row["cursor_id"], "row_id": row["row_id"]}
+                subjects.append(Subject(_key(row), row["name"], task, "", unreadable=summary(error), **ours))
+        return subjects
+
+    def _unseen(self, row_ids: list[int]) -> dict[int, RowStatus]:
+        """Empty if one of them cannot be read. Each is then read alone."""
+        with suppress(*UNREADABLE):
+            return {task.row.id: task for task in statuses(self._now, row_ids)} if row_ids else {}
+        return {}
+
+    def _of_row(self, row: Row, unseen: RowStatus | None, left_over: tuple[int, ...]) -> Subject:
         """Its cursor says how far the owner has come. A row that no owner has read must speak for itself."""
         cursor_id, entry = row["cursor_id"], row["entry"] or row["name"]
         task = unseen or self._status(row)
         task.problem = task.problem or self._table.problems.get(entry, "")
         if unseen:
             row.update(since=task.position, arguments=unseen.cursor.arguments, queue=unseen.cursor.options.get("queue"))
-        subject = self._subject(
-            RunSummary.of_cursor(cursor_id) if cursor_id else f"row:{row['row_id']}",
+        return self._subject(
+            _key(row),
             row["name"],
             task,
             self._routes.queue(task.policy, row["queue"], row["arguments"]),
@@ -66,9 +108,8 @@ class Subjects:
             declared=entry in self._table.pins,
             disabled_at=row["disabled_at"] if row["entry"] and not task.retired else None,
             marker=Marks._make(MARKS(row)) if row["marked"] else Marks(),
-            left_over=tuple(self._left_over.get(cursor_id, ())),
+            left_over=left_over,
         )
-        return self._with_dropped(subject, self._dropped[cursor_id]) if cursor_id in self._dropped else subject
 
     def _status(self, row: Row) -> TaskStatus:
         policy = self._policy(row["job"])
@@ -87,12 +128,6 @@ class Subjects:
             next_due=row["next_due"],
         )
 
-    def _with_dropped(self, subject: Subject, tail: Row) -> Subject:
-        first = tail["first"]
-        if tail["longer"] and subject.since and (table := subject.task.timetable):  # The schedule says where it began.
-            first = min(first, table.after(max(subject.since, subject.marker.last_slot or subject.since)) or first)
-        return subject._replace(dropped=Dropped(tail["slots"], first, tail["last"]))
-
     def _without_rows(self, found: list[Row]) -> Iterator[Subject]:
         present = {row[column] for row in found for column in ("name", "entry")}
         for name in sorted({*self._table.pins, *self._table.problems} - present):
@@ -104,14 +139,15 @@ class Subjects:
 
     def _of_jobs(self, periodic: list[Subject]) -> Iterator[Subject]:
         """A job with a schedule is judged here as well once it has been enqueued."""
-        names, scheduled = {subject.name for subject in periodic}, {subject.job for subject in periodic}
-        used = {key[4:] for key in (*self._enqueued, *self._tickets, *self._unsettled) if key.startswith("job:")}
+        names = {name for subject in periodic for name in subject.names}
+        scheduled, enqueued = {subject.job for subject in periodic}, self._by_key(db.rows(queries.ENQUEUED))
+        used = {key[4:] for key in (*enqueued, *self._tickets, *self._unsettled) if key.startswith("job:")}
         known = registry.jobs().keys()
         jobs = sorted(used | (known - scheduled))
         ended_as = {row["job"]: row["outcome"] for row in db.rows(queries.ENDED_AS, jobs=jobs)}
         for job in jobs:
             key = RunSummary.of_job(job)
-            stored = sorted(self._enqueued.get(key, ()), key=lambda row: row["job"] != job)
+            stored = sorted(enqueued.get(key, ()), key=lambda row: row["job"] != job)
             markers = [Marks._make(MARKS(row)) for row in stored]
             marker = max(
                 markers, key=lambda marks: marks.last_run.timestamp() if marks.last_run else 0, default=Marks()
@@ -135,6 +171,8 @@ class Subjects:
                 row["queue"] = row["queue"] or queue
         for row in self._retries.get(key, ()):
             facts["retry"] = Retry(row["failures_in_a_row"], row["since"], row["outcome"], row["reason"])
+            work = facts.get("work", Work())
+            facts["work"] = work._replace(retrying=work.retrying + row["retrying"])
         if found := self._unsettled.get(key):
             facts |= {column: sum(row[column] for row in found) for column in ("unsettled", "uncertain", "expired")}
             facts["unsettled_error"] = max(row["error"] or "" for row in found)
@@ -152,6 +190,27 @@ class Subjects:
         return dict(grouped)
 
 
+def _key(row: Row) -> str:
+    return RunSummary.of_cursor(row["cursor_id"]) if row["cursor_id"] else f"row:{row['row_id']}"
+
+
+def _ids(kind: str, keys: Collection[str]) -> list[int]:
+    """A key may come from an address."""
+    numbers = (key[len(kind) + 1 :] for key in keys if key.startswith(f"{kind}:"))
+    return [int(number) for number in numbers if number.isdecimal() and len(number) < 19]
+
+
+def _is_unseen(row: Row) -> bool:
+    return not row["timing"] and not row["problem"]
+
+
+def _with_dropped(subject: Subject, tail: Row) -> Subject:
+    first = tail["first"]
+    if tail["longer"] and subject.since and (table := subject.task.timetable):  # The schedule says where it began.
+        first = min(first, table.after(max(subject.since, subject.marker.last_slot or subject.since)) or first)
+    return subject._replace(dropped=Dropped(tail["slots"], first, tail["last"]))
+
+
 def _queue_of_oldest(tickets: list[Row]) -> str:
     placed = [row for row in tickets if row["queue"] and (row["counts"] or not row["cursor_id"])]
     oldest = earliest(placed, "oldest_due")
@@ -164,7 +223,6 @@ def _work(tickets: list[Row]) -> Work:
         waiting=sum(row["waiting"] for row in counted),
         ready=sum(row["ready"] for row in counted),
         running=sum(row["running"] for row in counted),
-        retrying=sum(row["retrying"] for row in counted),
         oldest_due=earliest(counted, "oldest_due"),
         next_due=earliest(counted, "next_due"),
         started_at=earliest(counted, "started_at"),

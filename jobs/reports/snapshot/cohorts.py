@@ -1,0 +1,78 @@
+"""Finds the periodic tasks that are alike in all that a verdict depends on, so that one of each kind can be judged.
+
+Whoever makes a rule of health depend on another fact must add it here: to what sets a task apart, or to what is grouped
+by. tests/health/test_cohorts.py compares the two ways of reading.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from teei.jobs import conf, db
+from teei.jobs.compat.tasks import this_app
+from teei.jobs.policies import registry
+from teei.jobs.policies.policy import Policy
+from teei.jobs.reports.snapshot.facts import OWNER_DELAY, STRAYS_MATTER_FOR
+
+# History is probed only where the cursor and the summary leave room for a skip or a left-over. No slot of a cron line
+# is within a minute of another, so a cursor that stands closer than that to its last run has skipped nothing since.
+COHORTS = """
+SELECT apart, array_agg(name) AS names, array_agg(cursor_id) AS cursor_ids FROM (
+    SELECT p.name, c.id AS cursor_id, p.task, p.enabled, c.options, c.arguments, c.one_off, c.ticked, c.since,
+        c.next_due, m.last_outcome, m.last_reason, m.last_run, m.failures, m.listed, m.failed_as, m.error, CASE
+            WHEN c.timing IS NULL OR c.problem <> '' OR c.pin IS NOT NULL OR m.last_stray > %(strays_since)s THEN true
+            WHEN c.id IN (SELECT unnest(%(cursors)s::bigint[])) OR p.id IN (SELECT unnest(%(rows)s::bigint[])) THEN true
+            WHEN p.name IN (SELECT unnest(%(names)s::text[])) THEN true
+            WHEN c.one_off AND c.id IN (SELECT unnest(%(unsettled)s::bigint[])) THEN true
+            WHEN m.last_slot IS DISTINCT FROM m.swept_slot AND EXISTS (
+                SELECT FROM teei_jobs_run r JOIN teei_jobs_sweep s ON s.run_id = r.id
+                WHERE r.cursor_id = c.id AND r.origin = 'schedule' AND r.slot = m.last_slot AND s.left_over > 0 OFFSET 0
+            ) THEN true
+            WHEN c.position <= greatest(c.since, m.last_slot) THEN false
+            WHEN date_part('epoch', c.position) - date_part('epoch', m.last_slot) < CASE
+                WHEN jsonb_typeof(c.timing -> 'seconds') = 'number' THEN (c.timing -> 'seconds')::float8 - 0.001 ELSE 59
+            END AND m.last_slot >= c.since THEN false
+            ELSE coalesce((
+                SELECT skip IN ('late', 'superseded', 'unanswered', 'missed') FROM teei_jobs_run
+                WHERE cursor_id = c.id AND origin = 'schedule' AND slot > greatest(c.since, m.last_slot)
+                    AND outcome IS NOT NULL
+                ORDER BY slot DESC LIMIT 1
+            ), false)
+        END AS apart
+    FROM django_celery_beat_periodictask p
+        LEFT JOIN teei_jobs_cursor c ON c.periodic_task_id = p.id
+        LEFT JOIN teei_jobs_marker m ON m.subject = 'cursor:' || c.id
+) task
+GROUP BY apart, task, enabled, options ->> 'queue', CASE WHEN %(by_arguments)s THEN arguments END, one_off AND ticked,
+    width_bucket(next_due, %(cutoffs)s::timestamptz[]), width_bucket(since, %(cutoffs)s::timestamptz[]),
+    last_outcome, last_run IS NULL, failures, listed, failed_as, error, last_reason
+"""
+
+
+@dataclass(frozen=True)
+class Apart:
+    """The periodic tasks that must each be read, for what is known of them already."""
+
+    cursors: Collection[int]
+    rows: Collection[int]
+    names: Collection[str]
+    #: A one-off among these is apart too.
+    unsettled: Collection[int]
+
+
+def find(now: datetime, apart: Apart, by_arguments: bool) -> dict[str, dict[str, int]]:
+    """The name of each periodic task to read, with the names and the cursors of those that it stands for."""
+    graces = {Policy.grace, *(registry.policy(name).grace for name in (*this_app().tasks, *conf.tasks()))}
+    cutoffs = sorted({now - OWNER_DELAY, *(now - timedelta(seconds=grace) for grace in graces)})
+    given = {name: list(values) for name, values in vars(apart).items()}
+    found: dict[str, dict[str, int]] = {}
+    for row in db.rows(
+        COHORTS, **given, cutoffs=cutoffs, strays_since=now - STRAYS_MATTER_FOR, by_arguments=by_arguments
+    ):
+        if row["apart"]:
+            found |= {name: {} for name in row["names"]}
+        else:
+            alike, first = dict(zip(row["names"], row["cursor_ids"], strict=True)), min(row["names"])
+            del alike[first]
+            found[first] = alike
+    return found
