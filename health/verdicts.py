@@ -11,7 +11,8 @@ from teei.health.judging.lateness import lateness
 from teei.health.judging.machinery import Machinery
 from teei.health.judging.outcomes import all_well, troubles
 from teei.health.wording import sentence
-from teei.jobs.reports.snapshot.facts import Snapshot, Subject
+from teei.jobs.reports.snapshot.facts import UNREADABLE, Snapshot, Subject
+from teei.jobs.text import summary
 
 LAST = ("last_run", "last_completed", "last_success", "last_degraded")
 
@@ -105,13 +106,13 @@ def assess(snapshot: Snapshot) -> Assessment:
     affected: dict[str, list[str]] = {}
     verdicts = []
     for subject in snapshot.subjects:
-        found, key = _judge(subject, machinery), subject.key
+        (found, due), key = _judge_or_say_why_not(subject, machinery), subject.key
         if (obstacle := found.obstacle) and obstacle.key:
             key = obstacle.key
-            affected.setdefault(key, []).append(subject.name)
+            affected.setdefault(key, []).extend(subject.names)
             if key not in problems or _weight(found) > _weight(problems[key]):
                 problems[key] = _problem(obstacle, found.severity, found.quiet)
-        reason, due = sentence(found.clause), _next_due(subject, found)
+        reason = sentence(found.clause)
         verdicts.append(
             Verdict(subject, found.state, found.severity, found.cause, reason, due, key, found.quiet, found.error)
         )
@@ -121,6 +122,19 @@ def assess(snapshot: Snapshot) -> Assessment:
         sorted(shared, key=lambda problem: -RANKS[problem.severity]),
         sorted(verdicts, key=lambda verdict: (-RANKS[verdict.severity], verdict.name)),
     )
+
+
+def _judge_or_say_why_not(subject: Subject, machinery: Machinery) -> tuple[Finding, datetime | None]:
+    """With when it is next due. A row that makes no sense spoils only its own verdict."""
+    error = subject.unreadable
+    if not error:
+        try:
+            found = _judge(subject, machinery)
+            return found, _next_due(subject, found)
+        except UNREADABLE as raised:
+            error = summary(raised)
+    clause = f"it cannot be judged, because what is stored about it cannot be read: {error}"
+    return Finding(State.UNKNOWN, Severity.CRITICAL, Cause.UNREADABLE, clause, error=error), None
 
 
 def _judge(subject: Subject, machinery: Machinery) -> Finding:

@@ -22,7 +22,7 @@ SHOWN_BY = {
 
 
 def context(key: str) -> dict[str, Any] | None:
-    facts = snapshot.take()
+    facts = snapshot.take(brief=True, keys=[key])
     subject = facts.subject(key)
     if not subject or not (verdict := verdicts.assess(facts).verdict(subject.key)):
         return None

@@ -1,33 +1,30 @@
 """The overview: what is wrong, then the machinery and its traffic, then one page of jobs, worst first."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from django.core.paginator import Paginator
 from django.http import QueryDict
 
 from teei.health import verdicts
-from teei.health.admin import incidents, strips, traffic
-from teei.health.causes import Cause, Severity, State
+from teei.health.admin import incidents, job_list, strips, traffic
+from teei.health.causes import Cause, Severity
 from teei.health.models import Incident
 from teei.health.verdicts import Assessment, Problem, Verdict
 from teei.jobs.reports import history, session, snapshot
 
-PAGE, NAMED_AT_THE_TOP = 50, 3
+NAMED_AT_THE_TOP = 3
 TALLIED = {Severity.CRITICAL: "critical", Severity.WARNING: "with a warning", Severity.OK: "fine"}
 
 
 @session.one_instant()
 def context(query: QueryDict) -> dict[str, Any]:
-    facts = snapshot.take()
-    assessment, open_incidents = verdicts.assess(facts), incidents.open_by_key()
-    matching = _search(assessment.verdicts, query.get("q", ""))
-    shown = query.get("show", "").strip().lower()
-    if shown not in FILTERS:
-        shown = ""
-    page = Paginator([*filter(FILTERS[shown][1], matching)], PAGE).get_page(query.get("page"))
-    slots = history.latest_slots([verdict.subject for verdict in page], strips.LENGTH)
+    open_incidents = incidents.open_by_key()
+    facts = snapshot.take(brief=True, keys=open_incidents)
+    assessment = verdicts.assess(facts)
+    listed = [*filter(job_list.is_listed, assessment.verdicts)]
+    jobs = job_list.context(facts, listed, query)
+    slots = history.latest_slots([verdict.subject for verdict in jobs["shown"]], strips.LENGTH)
     return {
         "title": "Overview",
         "assessment": assessment,
@@ -35,48 +32,22 @@ def context(query: QueryDict) -> dict[str, Any]:
         **_headline(assessment, open_incidents),
         **incidents.watchdog(facts.now),
         "traffic": traffic.context(facts),
-        "filters": _filters(matching, shown),
-        "page": page,
+        **_tally(listed),
+        **jobs,
         "rows": [
             (verdict, strips.compact(slots[verdict.subject.key]), open_incidents.get(verdict.subject.key))
-            for verdict in page
+            for verdict in jobs["shown"]
         ],
         "legend": strips.legend(state for states in slots.values() for state in states[-strips.LENGTH :]),
     }
 
 
-def _is(state: State) -> Callable[[Verdict], bool]:
-    return lambda verdict: verdict.state == state
-
-
-FILTERS: dict[str, tuple[str, Callable[[Verdict], bool]]] = {
-    "": ("All", lambda verdict: True),
-    "attention": ("Need attention", lambda verdict: verdict.severity != Severity.OK),
-    **{
-        state.value: (state.label, _is(state))
-        for state in map(State, ("failing", "overdue", "degraded", "unknown", "paused", "disarmed", "healthy"))
-    },
-}
-
-
-def _filters(matching: Sequence[Verdict], shown: str) -> list[dict[str, Any]]:
-    counted = [
-        {"value": value, "label": label, "count": sum(map(fits, matching)), "chosen": value == shown}
-        for value, (label, fits) in FILTERS.items()
-    ]
-    return [each for each in counted if each["count"] or each["chosen"] or not each["value"]]
-
-
-def _search(found: Sequence[Verdict], text: str) -> Sequence[Verdict]:
-    if not (words := text.casefold().split()):
-        return found
-
-    def fits(verdict: Verdict) -> bool:
-        subject, policy = verdict.subject, verdict.subject.policy
-        about = f"{subject.name} {subject.job} {subject.queue} {policy.lane} {policy.group} {verdict.reason}".casefold()
-        return all(word in about for word in words)
-
-    return [*filter(fits, found)]
+def _tally(listed: list[Verdict]) -> dict[str, Any]:
+    counts: Counter[Severity] = Counter()
+    for verdict in listed:
+        counts[verdict.severity] += 1 + len(verdict.subject.alike)
+    tally = ", ".join(f"{count:,} {TALLIED[severity]}" for severity, count in counts.items())
+    return {"total": counts.total(), "tally": tally}
 
 
 def _headline(assessment: Assessment, open_incidents: Mapping[str, Incident]) -> dict[str, Any]:
@@ -86,10 +57,8 @@ def _headline(assessment: Assessment, open_incidents: Mapping[str, Incident]) ->
     own = [concern for concern in assessment.concerns() if concern not in assessment.problems]
     concerns: list[Problem | Incident] = [*assessment.problems, *peers, *own[:NAMED_AT_THE_TOP]]
     concerns.sort(key=lambda concern: -Severity(concern.severity).rank)
-    counts = Counter(verdict.severity for verdict in assessment.verdicts)
     return {
         "severity": concerns[0].severity if concerns else Severity.OK,
-        "tally": ", ".join(f"{count:,} {TALLIED[severity]}" for severity, count in counts.items()),
         "concerns": [(each, each in own[:NAMED_AT_THE_TOP], open_incidents.get(each.key)) for each in concerns],
         "more_sick": len(own[NAMED_AT_THE_TOP:]),
     }
