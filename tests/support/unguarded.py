@@ -114,6 +114,8 @@ REMOVALS = {
     "deadline at commit": lambda: until_rollback("SET CONSTRAINTS teei_jobs_deadline IMMEDIATE"),
     "order of slots": lambda: edited_function("teei_jobs_summarise_v1", "failed AND slot < m.cleared_slot", "failed"),
     "keeping failures in a row": edited("retention.PRUNE_RUNS", "s.run_id = r.id", "false"),
+    "cohorts by lateness": edited("reports.snapshot.cohorts.COHORTS", "width_bucket(next_due,", "width_bucket(now(),"),
+    "skips set a task apart": edited("reports.snapshot.cohorts.COHORTS", "SELECT skip IN", "SELECT '' IN"),
     # Sweeps
     "held rows": edited("effects.row_claims.CLEAR", "t.fence = c.fence", "false"),
     "remembering rows": replaced("effects.sweeps.sweeper.stepped_rows", lambda *_, **__: set()),
