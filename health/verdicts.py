@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from teei.health import grouping
 from teei.health.causes import RANKS, Cause, Severity, State
 from teei.health.judging.eligibility import ineligibility
 from teei.health.judging.findings import Finding, Obstacle
@@ -30,6 +31,9 @@ class Problem:
     affected: tuple[str, ...] = ()
     #: It opens no incident, but keeps one open.
     quiet: bool = False
+    #: For the trouble of a job: its key whenever several periodic tasks have it, and if they do now, their keys.
+    shared_key: str = ""
+    members: tuple[str, ...] = ()
 
     @property
     def advice(self) -> str:
@@ -54,6 +58,10 @@ class Verdict(NamedTuple):
     @property
     def advice(self) -> str:
         return self.cause.advice
+
+    @property
+    def shared_key(self) -> str:
+        return grouping.shared_key(self.subject, self.error, self.cause)
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -85,7 +93,7 @@ class Assessment:
     def concerns(self) -> list[Problem]:
         """The shared problems, and one for each subject that has a trouble of its own."""
         return self.problems + [
-            Problem(v.incident_key, v.name, v.cause, v.severity, v.reason, (v.name,), v.quiet)
+            Problem(v.incident_key, v.name, v.cause, v.severity, v.reason, (v.name,), v.quiet, v.shared_key)
             for v in self.verdicts
             if v.severity != Severity.OK and v.incident_key == v.subject.key
         ]
@@ -117,6 +125,7 @@ def assess(snapshot: Snapshot) -> Assessment:
             Verdict(subject, found.state, found.severity, found.cause, reason, due, key, found.quiet, found.error)
         )
     shared = [replace(problem, affected=tuple(sorted(affected.get(key, ())))) for key, problem in problems.items()]
+    shared += _share_causes(verdicts)
     return Assessment(
         snapshot,
         sorted(shared, key=lambda problem: -RANKS[problem.severity]),
@@ -137,6 +146,29 @@ def _judge_or_say_why_not(subject: Subject, machinery: Machinery) -> tuple[Findi
     return Finding(State.UNKNOWN, Severity.CRITICAL, Cause.UNREADABLE, clause, error=error), None
 
 
+def _share_causes(verdicts: list[Verdict]) -> list[Problem]:
+    """One problem for the periodic tasks that have one job and error. It points their verdicts at it."""
+    problems, ok = [], Severity.OK
+    own = (
+        (v.shared_key, v.subject, place)
+        for place, v in enumerate(verdicts)
+        if v.severity != ok and v.incident_key == v.subject.key
+    )
+    for key, places in grouping.groups(own).items():
+        members = [verdicts[place] for place in places]
+        for place, member in zip(places, members, strict=True):
+            verdicts[place] = member._replace(incident_key=key)
+        members.sort(key=lambda member: member.subject.name)
+        worst = max(members, key=_weight)
+        names = tuple(sorted(name for each in members for name in each.subject.names))
+        keys = tuple(its for each in members for its in each.subject.keys)
+        reason = grouping.reason([each.subject for each in members], worst.subject, worst.reason)
+        problems.append(
+            Problem(key, worst.subject.job, worst.cause, worst.severity, reason, names, worst.quiet, key, keys)
+        )
+    return problems
+
+
 def _judge(subject: Subject, machinery: Machinery) -> Finding:
     if found := ineligibility(subject, machinery):
         return found
@@ -144,7 +176,7 @@ def _judge(subject: Subject, machinery: Machinery) -> Finding:
     return max(findings, key=_weight, default=None) or all_well(subject)
 
 
-def _weight(found: Finding | Problem) -> tuple[int, bool]:
+def _weight(found: Finding | Problem | Verdict) -> tuple[int, bool]:
     return RANKS[found.severity], not found.quiet
 
 

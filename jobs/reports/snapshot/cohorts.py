@@ -16,10 +16,15 @@ from teei.jobs.reports.snapshot.facts import OWNER_DELAY, STRAYS_MATTER_FOR
 
 # History is probed only where the cursor and the summary leave room for a skip or a left-over. No slot of a cron line
 # is within a minute of another, so a cursor that stands closer than that to its last run has skipped nothing since.
+# The kind is one column, behind OFFSET 0, so that it is hashed. Given many, the planner would sort.
 COHORTS = """
 SELECT apart, array_agg(name) AS names, array_agg(cursor_id) AS cursor_ids FROM (
-    SELECT p.name, c.id AS cursor_id, p.task, p.enabled, c.options, c.arguments, c.one_off, c.ticked, c.since,
-        c.next_due, m.last_outcome, m.last_reason, m.last_run, m.failures, m.listed, m.failed_as, m.error, CASE
+    SELECT p.name, c.id AS cursor_id, ROW(
+            p.task, p.enabled, c.options ->> 'queue', CASE WHEN %(by_arguments)s THEN c.arguments END,
+            c.one_off AND c.ticked,
+            width_bucket(c.next_due, %(cutoffs)s::timestamptz[]), width_bucket(c.since, %(cutoffs)s::timestamptz[]),
+            m.last_outcome, m.last_run IS NULL, m.failures, m.listed, m.failed_as, m.error, m.last_reason
+        )::text AS kind, CASE
             WHEN c.timing IS NULL OR c.problem <> '' OR c.pin IS NOT NULL OR m.last_stray > %(strays_since)s THEN true
             WHEN c.id IN (SELECT unnest(%(cursors)s::bigint[])) OR p.id IN (SELECT unnest(%(rows)s::bigint[])) THEN true
             WHEN p.name IN (SELECT unnest(%(names)s::text[])) THEN true
@@ -42,10 +47,8 @@ SELECT apart, array_agg(name) AS names, array_agg(cursor_id) AS cursor_ids FROM 
     FROM django_celery_beat_periodictask p
         LEFT JOIN teei_jobs_cursor c ON c.periodic_task_id = p.id
         LEFT JOIN teei_jobs_marker m ON m.subject = 'cursor:' || c.id
-) task
-GROUP BY apart, task, enabled, options ->> 'queue', CASE WHEN %(by_arguments)s THEN arguments END, one_off AND ticked,
-    width_bucket(next_due, %(cutoffs)s::timestamptz[]), width_bucket(since, %(cutoffs)s::timestamptz[]),
-    last_outcome, last_run IS NULL, failures, listed, failed_as, error, last_reason
+    OFFSET 0
+) task GROUP BY apart, kind
 """
 
 
