@@ -16,9 +16,9 @@ from teei.jobs.reports.snapshot.facts import OWNER_DELAY, STRAYS_MATTER_FOR
 
 # History is probed only where the cursor and the summary leave room for a skip or a left-over. No slot of a cron line
 # is within a minute of another, so a cursor that stands closer than that to its last run has skipped nothing since.
-# The kind is one column, behind OFFSET 0, so that it is hashed. Given many, the planner would sort.
+# The planner would sort all the rows if the kind were many columns, or if it counted the probes in with the grouping.
 COHORTS = """
-SELECT apart, array_agg(name) AS names, array_agg(cursor_id) AS cursor_ids FROM (
+WITH task AS MATERIALIZED (
     SELECT p.name, c.id AS cursor_id, ROW(
             p.task, p.enabled, c.options ->> 'queue', CASE WHEN %(by_arguments)s THEN c.arguments END,
             c.one_off AND c.ticked,
@@ -47,8 +47,8 @@ SELECT apart, array_agg(name) AS names, array_agg(cursor_id) AS cursor_ids FROM 
     FROM django_celery_beat_periodictask p
         LEFT JOIN teei_jobs_cursor c ON c.periodic_task_id = p.id
         LEFT JOIN teei_jobs_marker m ON m.subject = 'cursor:' || c.id
-    OFFSET 0
-) task GROUP BY apart, kind
+)
+SELECT apart, array_agg(name) AS names, array_agg(cursor_id) AS cursor_ids FROM task GROUP BY apart, kind
 """
 
 
