@@ -131,7 +131,7 @@ def fill(scene: str) -> None:
     lease.take()
     table.introduce()
     owner = Owner(lease, table)
-    while owner.make_pass(now, now - timedelta(days=1)) <= 0:
+    while owner.make_pass(now) <= 0:
         pass
     if scene == "tasks":
         settings.CELERY_BEAT_SCHEDULE = {}

@@ -11,6 +11,7 @@ from tests.support.waiting import until
 
 
 def test_what_a_killed_worker_ran_and_had_prefetched_resumes_within_fifteen_seconds(cluster, broker, gate):
+    cluster.settings["WITHOUT"] = ["a sign of life"]  # As behind a pooler.
     _, spare, doomed = ready(cluster.beat(wait=False), cluster.worker(wait=False), cluster.worker(wait=False))
     spare.freeze()
     doomed.freeze()
