@@ -18,8 +18,6 @@ from tests.health.admin.helpers import url, words
 from tests.health.tasks import set_mood
 from tests.support import driver
 
-JOBS = [tasks.moody, tasks.moody, tasks.moody, tasks.tidy]
-
 
 def add_rows(count, task=tasks.moody, prefix="row", **fields):
     fields = fields or {"crontab": CrontabSchedule.objects.get_or_create(minute="0")[0]}
@@ -43,6 +41,7 @@ def play(scene, settings, seed):
         *add_rows(2, tasks.tidy, "tidy", **every),
         *add_rows(2, prefix="late", expire_seconds=5, **every),
         *add_rows(2, prefix="astray", queue="nowhere", start_time="2027-01-01T00:00Z", **every),
+        *add_rows(1, prefix="far off", start_time="2027-01-01T00:00Z", **every),
         *add_rows(2, prefix="off", enabled=False, **every),
         *add_rows(2, prefix="interval", interval=IntervalSchedule.objects.create(every=7, period="minutes")),
     ]
@@ -83,7 +82,7 @@ def test_a_task_gets_the_verdict_of_the_one_that_stands_for_it(scene, settings):
 def test_without_a_guard_the_two_ways_of_reading_differ(scene, settings, remove_guard, guard):
     remove_guard(guard)
     with pytest.raises(AssertionError, match="The verdicts"):
-        [play(scene, settings, seed) for seed in range(10)]
+        [play(scene, settings, seed) for seed in range(3)]
 
 
 def test_a_router_that_looks_at_arguments_parts_tasks_that_are_otherwise_alike(scene, monkeypatch):

@@ -156,7 +156,7 @@ def test_a_database_that_is_down_is_one_alert_and_one_recovery(scene, hook, post
 def test_a_database_that_hangs_is_alerted(hook, monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(passes, "LONGEST_LOOK", 0.1)
-    monkeypatch.setattr(snapshot, "take", lambda: release.wait(60))
+    monkeypatch.setattr(snapshot, "take", lambda **_: release.wait(60))
     watchdog = Watchdog(timedelta(0))
     watchdog.make_pass()
     watchdog.finish()

@@ -23,7 +23,7 @@ class Watching:
         self.scene, self.hook = scene, hook
         self.watchdog = Watchdog(timedelta(0))
         take = snapshot.take
-        monkeypatch.setattr(snapshot, "take", lambda now=None: take(now or scene.now))
+        monkeypatch.setattr(snapshot, "take", lambda now=None, **how: take(now or scene.now, **how))
         monkeypatch.setattr("teei.health.watchdog.sending.GIVE_UP_AFTER", timedelta(days=36500))  # Scenes are past.
 
     def restart(self, patience=0):

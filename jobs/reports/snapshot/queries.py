@@ -44,11 +44,10 @@ WITH streams AS MATERIALIZED (
     WHERE stream IS NULL AND (sent_at IS NOT NULL OR claimed_at IS NOT NULL OR parked)
     UNION ALL
     SELECT its.* FROM streams s, LATERAL (
-        (SELECT t, 1 FROM teei_jobs_ticket t WHERE stream = s.stream AND NOT backlog)
-        UNION ALL
         (
-            SELECT t, 1 FROM teei_jobs_ticket t WHERE stream = s.stream AND backlog AND due_at <= %(now)s
-            ORDER BY due_at LIMIT %(front)s
+            SELECT t, 1 FROM teei_jobs_ticket t
+            WHERE stream = s.stream AND due_at <= CASE WHEN backlog THEN %(now)s ELSE 'infinity'::timestamptz END
+            ORDER BY due_at LIMIT CASE WHEN backlog THEN %(front)s END
         ) UNION ALL (
             SELECT t, 1 FROM teei_jobs_ticket t WHERE stream = s.stream AND backlog AND due_at > %(now)s
             ORDER BY due_at LIMIT 1

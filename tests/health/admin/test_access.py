@@ -56,7 +56,7 @@ def test_the_admins_index_lists_what_one_may_see(staff):
 def test_a_jobs_database_that_is_down_is_said_to_be(worker, admin_client, monkeypatch):
     """Where sessions are in the same database, Django fails before any view of ours is called."""
 
-    def down():
+    def down(**_):
         raise OperationalError("password=hunter2")
 
     monkeypatch.setattr(snapshot, "take", down)
