@@ -17,6 +17,7 @@ from teei.jobs import conf as jobs_conf
 from teei.jobs.db.outage import Outage
 from teei.jobs.outbox import fetch
 from teei.jobs.reports import snapshot
+from teei.jobs.reports.session import one_instant
 
 logger = logging.getLogger("health")
 
@@ -64,7 +65,10 @@ class Watchdog:
 
     def _look(self, ill_peers: list[Problem]) -> tuple[Assessment, set[str]]:
         try:
-            assessment = assess(snapshot.take())
+            # A recovery tells how its own periodic task now is, so no other may stand for one that has an incident.
+            with one_instant():
+                keys = list(tracking.own_incidents().filter(closed_at=None).values_list("key", flat=True))
+            assessment = assess(snapshot.take(brief=True, keys=keys))
             for problem in assessment.problems:
                 if (problem.cause, problem.severity) == (Cause.DATABASE, Severity.CRITICAL):
                     raise Unusable(problem)

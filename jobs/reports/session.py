@@ -8,9 +8,10 @@ from teei.jobs.schedule.clamping import clamped_times
 
 #: The planner takes a probe for each row to be costly, and would spend longer compiling a statement than running it.
 #: A lock that outlasts the timeout is old enough for `database.condition` to name it.
+#: With the default memory, a join of 100,000 periodic tasks would spill to disk.
 BEGIN = """
 SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off; SET LOCAL statement_timeout = '15s';
-SET LOCAL lock_timeout = '2500ms'
+SET LOCAL work_mem = '32MB'; SET LOCAL lock_timeout = '2500ms'
 """
 
 

@@ -173,7 +173,7 @@ def test_behind_a_pooler_a_worker_claims_no_session(watcher, new_node, postgres,
     """The lock would be on whichever connection the pooler chose, and go when the pooler closed that."""
     if not guarded:
         remove_guard("telling a pooler", "the time to answer")
-    with PgBouncer(postgres) as pooler:
+    with PgBouncer(postgres.directory, postgres) as pooler:
         pooled = new_node(url=pooler.url)
         attempt = pooled.start(keyed)
     watcher.look_for(0.2)

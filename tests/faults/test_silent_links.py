@@ -25,7 +25,7 @@ from tests.support.waiting import until
 def link(request, transactional_db, postgres, tune):
     tune("asking about silence after", 0.3)
     with ExitStack() as stack:
-        server = postgres if request.param == "direct" else stack.enter_context(PgBouncer(postgres))
+        server = postgres if request.param == "direct" else stack.enter_context(PgBouncer(postgres.directory, postgres))
         yield stack.enter_context(Link(server.port))
 
 

@@ -62,7 +62,7 @@ def test_our_statements_are_read_committed_whatever_the_default(transactional_db
 def test_nothing_of_ours_is_refused_by_pgbouncer_or_stays_on_its_sessions(transactional_db, postgres):
     driver.sql("ALTER DATABASE postgres SET default_transaction_isolation = serializable")
     try:
-        with PgBouncer(postgres) as pooler:
+        with PgBouncer(postgres.directory, postgres) as pooler:
             assert in_our_thread(levels, NAME="postgres", PORT=pooler.port) == {"read committed"}
             with psycopg.connect(pooler.url) as theirs:
                 assert theirs.execute(LEVEL).fetchone() == ("serializable",)
