@@ -14,6 +14,7 @@ from typing import Any, TypedDict
 from uuid import UUID
 
 from teei.jobs import conf, db
+from teei.jobs.db.bookmarks import Bookmarks
 from teei.jobs.delivery.messages import Message
 
 #: The most messages of a backlog in one queue, beyond what its workers prefetch.
@@ -30,7 +31,8 @@ READ_EVERY = 1.0
 
 ADMIT = """
 SELECT * FROM teei_jobs_admit_v1(
-    %(prefix)s, %(limits)s::jsonb, %(most)s::int, %(enqueued_only)s, %(queues)s::text[], %(not_jobs)s::text[]
+    %(prefix)s, %(limits)s::jsonb, %(most)s::int, %(enqueued_only)s, %(queues)s::text[], %(not_jobs)s::text[],
+    %(starts)s::jsonb
 )"""
 
 WORKERS = """
@@ -38,18 +40,7 @@ SELECT id, queues::text, concurrency, demand::text FROM teei_jobs_node
 WHERE kind = 'worker' AND NOT stopped AND last_seen > statement_timestamp() - %(silent_after)s * interval '1 s'
 """
 
-NEXT_DUE = "SELECT extract(epoch FROM due_at - statement_timestamp())::float8 AS wait FROM teei_jobs_heads_v1('')"
-
-# With one index probe for each periodic task that has any, however many of its runs are parked.
-WAKE = """
-WITH RECURSIVE parked (cursor_id) AS (
-    SELECT min(cursor_id) FROM teei_jobs_ticket WHERE parked
-    UNION ALL
-    SELECT (SELECT min(cursor_id) FROM teei_jobs_ticket WHERE parked AND cursor_id > p.cursor_id)
-    FROM parked p WHERE p.cursor_id IS NOT NULL
-)
-SELECT count(teei_jobs_wake_v1(cursor_id)) FROM parked WHERE cursor_id IS NOT NULL
-"""
+WAKE = "SELECT count(teei_jobs_wake_v1(id)) FROM unnest(%(cursors)s::bigint[]) id"
 
 
 class Demand(TypedDict):
@@ -96,6 +87,31 @@ class Fleet:
 fleet = Fleet()
 
 
+class Heads(Bookmarks):
+    """Where one sender last found the first run of each stream."""
+
+    def __init__(self) -> None:
+        super().__init__("streams")
+
+    def waits(self) -> list[float]:
+        """Look again. For each stream, the seconds until its first run is due."""
+        self.look()
+        return [(due_at - self.now).total_seconds() for due_at in self.earliest("streams").values()]
+
+
+class Parked(Bookmarks):
+    """The periodic tasks that have parked runs."""
+
+    def __init__(self) -> None:
+        super().__init__("parked")
+
+    def wake(self) -> None:
+        """A run's end wakes the next in line. This is for a pause that ended, a lost race, and workers of release 1."""
+        self.look()
+        if cursors := self.starts("parked"):
+            db.rows(WAKE, cursors=sorted(map(int, cursors)))
+
+
 def _worker(row: dict[str, Any]) -> tuple[list[str], Demand]:
     unreported = Demand(prefetch=FOR_RELEASE_1 * max(row["concurrency"], 1), pace={}, reached={})
     return json.loads(row["queues"]), json.loads(row["demand"]) if row["demand"] else unreported
@@ -132,10 +148,12 @@ def admit(
     not_jobs: Collection[str] = (),
     enqueued_only: bool = False,
     own: Mapping[UUID, tuple[list[str], Demand]] = {},
+    heads: Heads | None = None,
 ) -> list[Message]:
     """Mark runs as sent, `most` for each job or lane, and return their messages.
 
     A `job` goes with its `lane`, and a `queue` with both. Unlike `queues`, these spare it a look at any other stream.
+    Those who ask often give their `heads`, having just looked at them.
     """
     found = db.rows(
         ADMIT,
@@ -145,6 +163,7 @@ def admit(
         enqueued_only=enqueued_only,
         queues=None if queues is None else list(queues),
         not_jobs=list(not_jobs),
+        starts=json.dumps(heads.starts("streams")) if heads else None,
     )
     return _in_turns([Message(**row) for row in found])
 
@@ -157,13 +176,3 @@ def _in_turns(messages: list[Message]) -> list[Message]:
         return not message.urgent, places[message.job]
 
     return sorted(messages, key=turn)
-
-
-def waits() -> list[float]:
-    """For each stream, the seconds until its first run is due."""
-    return [row["wait"] for row in db.rows(NEXT_DUE)]
-
-
-def wake_parked() -> None:
-    """A run's end wakes the next in line. This is for a pause that ended, a lost race, and workers of release 1."""
-    db.rows(WAKE)

@@ -25,6 +25,7 @@ class Dispatcher(threading.Thread):
         self._stopped = False
         self._hooks = HooksApart()
         self._losses = losses.Losses()
+        self._heads, self._parked = admission.Heads(), admission.Parked()
         self._sending, self._repairing = Outage("send runs"), Outage("look for lost messages")
         self._repair_at, self._has_news = 0.0, False
         #: When sending began to fail, other than for want of a server. Infinite while it works.
@@ -57,16 +58,16 @@ class Dispatcher(threading.Thread):
         db.disconnect()
 
     def _send(self) -> float:
-        waits = admission.waits()
+        waits = self._heads.waits()
         if self._hooks.stuck or any(wait <= 0 for wait in waits):
-            if sending.send_ready(hooks=self._hooks) >= sending.BATCH // 2:
+            if sending.send_ready(hooks=self._hooks, heads=self._heads) >= sending.BATCH // 2:
                 return 0
-            waits = admission.waits()
+            waits = self._heads.waits()
         return min([LOOK_EVERY, *(wait for wait in waits if wait > 0)])
 
     def _repair(self) -> None:
         now = db.now()
-        admission.wake_parked()
+        self._parked.wake()
         losses.try_unsendable_again(now, self._hooks.stuck)
         losses.close_doubtful(now)
         self._losses.look(now)

@@ -15,6 +15,7 @@ from uuid import UUID
 from django.db.models import Q
 
 from teei.jobs import conf, db
+from teei.jobs.db.bookmarks import Bookmarks
 from teei.jobs.delivery import admission
 from teei.jobs.delivery.broker import broker
 from teei.jobs.ledger.finish import finish_waiting
@@ -29,18 +30,6 @@ REPORT_TAKES = timedelta(seconds=0.5)
 BLIND_SPOT = timedelta(seconds=5)
 JUST_DIED = timedelta(seconds=2)
 
-QUEUES_WITH_OLD_MESSAGES = """
-WITH RECURSIVE oldest AS (
-    (SELECT queue, sent_at FROM teei_jobs_ticket WHERE sent_at IS NOT NULL ORDER BY queue, sent_at LIMIT 1)
-    UNION ALL
-    SELECT next.* FROM oldest, LATERAL (
-        SELECT queue, sent_at FROM teei_jobs_ticket WHERE sent_at IS NOT NULL AND queue > oldest.queue
-        ORDER BY queue, sent_at LIMIT 1
-    ) next
-)
-SELECT queue FROM oldest WHERE sent_at < %(now)s - interval '1 s'
-"""
-
 # A queue is first in, first out. So if it is shorter than the number of messages that no live worker has, the oldest
 # of those have left it. If it is longer, other traffic may be hiding a loss: then, for the backstop, a few of the
 # oldest are picked, ever more rarely. Only what a live worker of ours would accept is of interest: anyone else would
@@ -49,7 +38,8 @@ MISSING = """
 WITH at_large AS (
     SELECT run_id, job, sent_at, sends, row_number() OVER (ORDER BY sent_at, due_at) AS place, count(*) OVER () AS total
     FROM teei_jobs_ticket
-    WHERE queue = %(queue)s AND sent_at <= %(now)s AND send_error = '' AND run_id <> ALL(%(held)s::uuid[])
+    WHERE queue = %(queue)s AND sent_at BETWEEN %(oldest)s::timestamptz AND %(now)s
+        AND send_error = '' AND run_id <> ALL(%(held)s::uuid[])
 ), judged AS (
     SELECT run_id, sent_at, sends, CASE
         WHEN sent_at <= %(emptied_at)s OR sent_at < (%(orphans)s::jsonb ->> run_id::text)::timestamptz THEN 'lost'
@@ -96,6 +86,7 @@ class Losses:
 
     def __init__(self) -> None:
         self._suspects: dict[tuple[UUID, datetime], datetime] = {}
+        self._sent = Bookmarks("queues")
         self._looked_at: datetime | None = None
         self._trust_reports_at = self._backstop_at = self._emptied_at = datetime.min.replace(tzinfo=UTC)
 
@@ -106,7 +97,10 @@ class Losses:
         if self._looked_at and now - self._looked_at > BLIND_SPOT:
             self._trust_reports_at = now + timedelta(seconds=Node.REPORT_EVERY)
         self._looked_at = now
-        queues = [row["queue"] for row in db.rows(QUEUES_WITH_OLD_MESSAGES, now=now)]
+        self._sent.look()
+        queues = [
+            queue for queue, oldest in self._sent.earliest("queues").items() if oldest < now - timedelta(seconds=1)
+        ]
         queues = [queue for queue in queues if only_queues is None or queue in only_queues]
         if backstop := now >= self._backstop_at:
             self._backstop_at = now + BACKSTOP_EVERY
@@ -135,6 +129,7 @@ class Losses:
         missing = db.rows(
             MISSING,
             queue=queue,
+            oldest=self._sent.starts("queues")[queue],
             now=now,
             accepted=accepted,
             held=[run for worker in live for run in worker.holds or ()],

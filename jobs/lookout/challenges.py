@@ -11,6 +11,7 @@ from uuid import UUID
 
 from teei.jobs import db
 from teei.jobs.db import own
+from teei.jobs.db.bookmarks import Bookmarks
 from teei.jobs.db.outage import Outage
 from teei.jobs.ledger import nodes, reap
 from teei.jobs.models import Node
@@ -29,10 +30,7 @@ SELECT clock_timestamp() AS now, pg_postmaster_start_time() AS up_since,
     ARRAY(
         SELECT id FROM teei_jobs_node WHERE CASE WHEN has_session AND NOT stopped AND id <> %(node)s
             THEN pg_try_advisory_xact_lock(hashtext('teei:node'), hashtext(id::text)) END
-    ) AS missing,
-    EXISTS (
-        SELECT FROM teei_jobs_ticket WHERE claimed_at IS NOT NULL AND lease_until <= statement_timestamp()
-    ) AS has_lapsed
+    ) AS missing
 """
 
 # Beats first, since the owner sends what was lost. Then the oldest, which have watched the database the longest.
@@ -66,6 +64,7 @@ class Challenges:
     def __init__(self, node: UUID) -> None:
         self._node = node
         self._open: dict[Hashable, Challenge] = {}
+        self._leases = Bookmarks("leases")
         self._looked_at: datetime | None = None
         self._watching_since: datetime | None = None
         self._has_seen_an_outage = False
@@ -83,7 +82,8 @@ class Challenges:
         fit_since = self._watching_since if self._has_seen_an_outage else seen["up_since"]
         self.missing = set(seen["missing"])
 
-        lapsed = reap.expired(now, fit_since) if seen["has_lapsed"] else []
+        self._leases.look()
+        lapsed = reap.expired(now, fit_since) if self._leases.has_any_by(now, "leases") else []
         suspects = {(t.pk, t.fence, t.lease_until): t for t in lapsed if not reap.is_beyond_doubt(t)}
         absent = {(node.pk, node.last_seen): node for node in self._absent(now, self._watching_since)}
         unanswered = self._challenge({*suspects, *absent}, now, late)

@@ -7,17 +7,29 @@ from django.db import migrations, models
 
 #: A released function is never edited. Its successor gets the next number, so old and new workers run side by side.
 FUNCTIONS = ("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step", "summarise")
+FUNCTIONS += ("written", "earliest")
 FOLDER = Path(__file__).parents[1] / "db" / "functions"
 
 # A stream is the unsent runs that admission treats alike. It is derived, so it is right whoever wrote the row:
 # release 1 may start a parked run, and leave it parked while its whole line waits for it.
+#
+# `writer` is the last transaction to have moved the row in an index that has bookmarks. A renewal is not one, and so
+# still touches no index.
 CREATE = r"""
 ALTER TABLE teei_jobs_ticket ADD COLUMN stream text COLLATE "C" GENERATED ALWAYS AS (
     CASE WHEN sent_at IS NULL AND claimed_at IS NULL AND (NOT parked OR exclusive AND started_at IS NOT NULL) THEN
         lane || E'\x1f' || job || E'\x1f' || queue || E'\x1f' || "group" || E'\x1f' || origin
         || CASE WHEN urgent THEN '!' ELSE '' END
     END
-) STORED;
+) STORED, ADD COLUMN writer bigint GENERATED ALWAYS AS (teei_jobs_writer_v1(num_nulls(
+    lane, job, queue, "group", origin, urgent, parked, exclusive, cursor_id,
+    due_at, late_at, answer_by, sent_at, started_at, claimed_at
+))) STORED;
+ALTER TABLE teei_jobs_cursor ADD COLUMN writer bigint GENERATED ALWAYS AS (teei_jobs_writer_v1(num_nulls(wake_at))) STORED;
+CREATE INDEX teei_ticket_by_writer ON teei_jobs_ticket (
+    (CASE WHEN claimed_at IS NOT NULL THEN 'claimed' WHEN sent_at IS NOT NULL THEN 'sent' ELSE 'unsent' END), writer
+);
+CREATE INDEX teei_cursor_by_writer ON teei_jobs_cursor (writer);
 CREATE INDEX teei_ticket_stream ON teei_jobs_ticket (stream, due_at) WHERE stream IS NOT NULL;
 CREATE INDEX teei_ticket_sent_of_job ON teei_jobs_ticket (job, queue, sent_at) WHERE sent_at IS NOT NULL;
 CREATE INDEX teei_ticket_unsendable ON teei_jobs_ticket (sent_at) WHERE send_error <> '';
@@ -26,7 +38,12 @@ CREATE INDEX teei_ticket_line ON teei_jobs_ticket (cursor_id, (origin = 'backfil
 CREATE INDEX teei_ticket_parked ON teei_jobs_ticket (cursor_id, (origin = 'backfill'), due_at, run_id) WHERE parked;
 CREATE INDEX teei_pause_of_group ON teei_jobs_pause ("group") WHERE "group" IS NOT NULL;
 """
-DROP = "DROP INDEX teei_ticket_sent_of_job, teei_ticket_line, teei_pause_of_group; ALTER TABLE teei_jobs_ticket DROP stream"
+DROP = """
+DROP INDEX teei_ticket_sent_of_job, teei_ticket_line, teei_pause_of_group;
+ALTER TABLE teei_jobs_ticket DROP stream, DROP writer;
+ALTER TABLE teei_jobs_cursor DROP writer;
+DROP FUNCTION teei_jobs_writer_v1;
+"""
 
 # Release 1 takes these tables in either order, so waiting for one while holding another would deadlock with it. And
 # while we wait, every heartbeat queues behind us. So each try is brief, and one that fails lets go of everything.
@@ -36,13 +53,13 @@ DECLARE
     usual text := current_setting('lock_timeout');
 BEGIN
     -- This holds up no worker, and sends autovacuum away, which yields only to a longer wait than those below.
-    LOCK teei_jobs_ticket, teei_jobs_run, teei_jobs_marker, teei_jobs_node, teei_jobs_pause IN SHARE UPDATE EXCLUSIVE MODE;
+    LOCK teei_jobs_ticket, teei_jobs_run, teei_jobs_marker, teei_jobs_node, teei_jobs_pause, teei_jobs_cursor IN SHARE UPDATE EXCLUSIVE MODE;
     FOR try IN 1..100 LOOP
         BEGIN
             PERFORM set_config('lock_timeout', least(200 * try, 2000)::text, true);
             LOCK teei_jobs_ticket;
             PERFORM set_config('lock_timeout', '100', true);
-            LOCK teei_jobs_run, teei_jobs_marker, teei_jobs_node, teei_jobs_pause;
+            LOCK teei_jobs_run, teei_jobs_marker, teei_jobs_node, teei_jobs_pause, teei_jobs_cursor;
             PERFORM set_config('lock_timeout', usual, true);
             RETURN;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
@@ -61,9 +78,13 @@ def lock(apps: Any, schema_editor: Any) -> None:
         schema_editor.execute(LOCK, params=None)
 
 
+def function(name: str) -> str:
+    return (FOLDER / f"{name}_v1.sql").read_text(encoding="utf-8")
+
+
 def create(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.vendor == "postgresql":
-        for sql in (CREATE, *((FOLDER / f"{name}_v1.sql").read_text(encoding="utf-8") for name in FUNCTIONS)):
+        for sql in (function("writer"), CREATE, *map(function, FUNCTIONS)):
             schema_editor.execute(sql, params=None)
 
 

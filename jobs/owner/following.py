@@ -42,7 +42,7 @@ VERSIONS = " UNION ALL ".join(
 DUE = f"""
 SELECT c.id, c.periodic_task_id, c.digest, (SELECT {rows.DIGEST} FROM {rows.TABLES}
     WHERE p.id = c.periodic_task_id) AS found
-FROM teei_jobs_cursor c WHERE wake_at <= %(now)s ORDER BY wake_at LIMIT %(limit)s
+FROM teei_jobs_cursor c WHERE wake_at BETWEEN %(earliest)s::timestamptz AND %(now)s ORDER BY wake_at LIMIT %(limit)s
 """
 
 # A row that ran later than our place in it, in a tick that we did not suppress, was run by stock beat while we were
@@ -89,9 +89,9 @@ def orphans() -> list[Cursor]:
     return list(Cursor.objects.filter(pk__in=ids)) if ids else []
 
 
-def due(now: datetime, limit: int) -> tuple[list[int], list[int]]:
+def due(earliest: str, now: datetime, limit: int) -> tuple[list[int], list[int]]:
     """The cursors to fire, and the rows to read again first. A deleted row waits for the next scan."""
-    found = db.rows(DUE, now=now, limit=limit)
+    found = db.rows(DUE, earliest=earliest, now=now, limit=limit)
     if deleted := [row["id"] for row in found if row["found"] is None]:
         Cursor.objects.filter(pk__in=deleted).update(wake_at=None)
     current = [row["id"] for row in found if row["found"] is not None and row["found"] == row["digest"]]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from teei.jobs import db
+from teei.jobs.db.bookmarks import Bookmarks
 from teei.jobs.db.outage import Outage
 from teei.jobs.ledger.skip import settle_overdue
 from teei.jobs.owner import firing, following
@@ -23,12 +24,7 @@ PRUNE_EVERY = 3600
 #: Periodic tasks handled in one transaction, which has to stay far shorter than the lease.
 CHUNK = 250
 
-GLANCE = """
-SELECT (SELECT last_update FROM django_celery_beat_periodictasks) AS edited_at,
-    (SELECT min(wake_at) FROM teei_jobs_cursor) AS wake_at,
-    (SELECT min(late_at) FROM teei_jobs_ticket) <= %(now)s
-        OR (SELECT min(answer_by) FROM teei_jobs_ticket WHERE sent_at IS NOT NULL) <= %(now)s AS overdue
-"""
+EDITED_AT = "SELECT (SELECT last_update FROM django_celery_beat_periodictasks) AS edited_at"
 
 
 class Owner:
@@ -41,6 +37,7 @@ class Owner:
     ) -> None:
         self._lease, self._table, self._send_ready, self._prune = lease, table, send_ready, prune
         self._pollers = Pollers(table)
+        self._bookmarks = Bookmarks("cursors", "late", "unanswered")
         self._outages: dict[str, Outage] = {}
         self.has_failed = False
         self._edited_at: datetime | None = None
@@ -56,19 +53,20 @@ class Owner:
     def make_pass(self, now: datetime) -> float:
         """Returns the seconds until the next pass should start."""
         began, self.has_failed = time.monotonic(), False
-        (glance,) = db.rows(GLANCE, now=now)
-        wake_at = glance["wake_at"]
+        edited_at = db.rows(EDITED_AT)[0]["edited_at"]
+        self._bookmarks.look()
+        wake_at = self._bookmarks.earliest("cursors").get("")
         pause = (wake_at - now).total_seconds() if wake_at else PASS_EVERY
-        if glance["overdue"]:
+        if self._bookmarks.has_any_by(now, "late") or self._bookmarks.has_any_by(now, "unanswered"):
             with self._phase("skip late runs"), self._lease.transaction():
                 settle_overdue(now)
         if wake_at and wake_at <= now and self._has_pinned:
             with self._phase("fire the slots that are due"):
                 self._fire(now)
-        if not self._scanned_at or now - self._scanned_at >= SCAN_EVERY or glance["edited_at"] != self._edited_at:
+        if not self._scanned_at or now - self._scanned_at >= SCAN_EVERY or edited_at != self._edited_at:
             with self._phase("follow the periodic tasks' rows"):
                 self._follow_rows(now)
-                self._edited_at, self._scanned_at, pause = glance["edited_at"], now, 0
+                self._edited_at, self._scanned_at, pause = edited_at, now, 0
         if self._pollers.have_news:
             with self._phase("fire a custom schedule"), self._lease.transaction():
                 self._pollers.deliver(now)
@@ -101,7 +99,7 @@ class Owner:
 
     def _fire(self, now: datetime) -> None:
         with self._lease.transaction():
-            due, edited = following.due(now, CHUNK)
+            due, edited = following.due(self._bookmarks.starts("cursors")[""], now, CHUNK)
             firing.fire(due, now)
         self._send_ready()
         self._read_again(edited, now)

@@ -128,7 +128,7 @@ def send_ready():
     """What the owner does, until it would send no more. Returns how many messages that was."""
     total = 0
     admission.fleet.forget()
-    admission.wake_parked()
+    admission.Parked().wake()
     while sent := sending.send_ready():
         total += sent
     return total

@@ -7,6 +7,7 @@ SEAMS = {
     "finding edited rows": "owner.following.edited",
     "owner gives up after": "owner.election.GIVE_UP_AFTER",
     "choosing runs to send": "delivery.admission.admit",
+    "bookmarks start afresh every": "db.bookmarks.START_AFRESH_EVERY",
     "resetting a session": "worker.session.RESET",
     "loading tasks": "policies.registry.load",
     "head start of a time limit": "policies.registry.HEAD_START",

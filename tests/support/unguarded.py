@@ -141,6 +141,8 @@ REMOVALS = {
     # Delivery
     "windows": lambda: edited_function("teei_jobs_admit_v1", "room := least(room, most);", "room := most;"),
     "shares of a lane": lambda: edited_function("teei_jobs_admit_v1", "job = s.job AND queue = s.queue", "job = s.job"),
+    "bookmarks": replaced("db.bookmarks.START_AFRESH_EVERY", 0),
+    "remembering open transactions": lambda: edited_function("teei_jobs_written_v1", "bookmark -> 'open'", "'[]'"),
     "streams": lambda: dropped_index("teei_ticket_stream"),
     "parking": lambda: edited_function("teei_jobs_admit_v1", "AND may_park", "AND false"),
     "waking": lambda: edited_function("teei_jobs_wake_v1", "IF FOUND AND", "IF false AND"),

@@ -4,7 +4,7 @@
 -- A pool is a set of streams that share their room: a whole lane; or else a job's urgent runs, or its backlog, on one
 -- queue. Within a pool the oldest go first. No pool gets more than `most`.
 CREATE FUNCTION teei_jobs_admit_v1(
-    prefix text, limits jsonb, most int, enqueued_only boolean, only_queues text[], not_jobs text[]
+    prefix text, limits jsonb, most int, enqueued_only boolean, only_queues text[], not_jobs text[], starts jsonb
 ) RETURNS TABLE (
     run_id uuid, task_id uuid, job text, queue text, origin text, urgent boolean, late_at timestamptz, retries int,
     sent_at float8, send_error text, options text, context text, arguments text
@@ -26,8 +26,9 @@ BEGIN
         SELECT *, count(*) OVER (PARTITION BY lane, urgent, CASE WHEN NOT urgent THEN queue END) AS rivals
         FROM (
             SELECT h.lane, min(h.queue) AS queue, min(h.job) AS job, bool_and(h.urgent) AS urgent,
-                array_agg(h.stream) AS streams, array_agg(h.queue) AS queues, array_agg(h.job) AS jobs
-            FROM teei_jobs_heads_v1(prefix) h, teei_jobs_state_v1(h, now) s
+                array_agg(h.stream) AS streams, array_agg(h.queue) AS queues, array_agg(h.job) AS jobs,
+                array_agg(h.due_at) AS firsts
+            FROM teei_jobs_heads_v1(prefix, starts) h, teei_jobs_state_v1(h, now) s
             WHERE h.due_at <= now AND s.obstacle IS DISTINCT FROM 'group paused'
                 AND (h.origin = 'enqueue' OR NOT enqueued_only) AND h.job <> ALL(not_jobs)
                 AND coalesce(h.queue = ANY(only_queues), true)
@@ -85,9 +86,9 @@ BEGIN
             WITH seen AS MATERIALIZED (
                 SELECT t.run_id, t.due_at, s.obstacle, pooled.place, pooled.share,
                     t.origin <> 'manual' AND NOT (t.exclusive AND t.started_at IS NOT NULL) AS may_park
-                FROM unnest(pool.streams, shares) WITH ORDINALITY pooled (stream, share, place), LATERAL (
+                FROM unnest(pool.streams, pool.firsts, shares) WITH ORDINALITY pooled (stream, first, share, place), LATERAL (
                     SELECT * FROM teei_jobs_ticket
-                    WHERE stream = pooled.stream AND due_at <= now AND coalesce(pooled.share > 0, true)
+                    WHERE stream = pooled.stream AND due_at BETWEEN pooled.first AND now AND coalesce(pooled.share > 0, true)
                     ORDER BY due_at LIMIT look FOR NO KEY UPDATE SKIP LOCKED
                 ) t, teei_jobs_state_v1(t, now) s
             ), ready AS (

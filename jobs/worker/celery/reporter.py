@@ -47,6 +47,7 @@ class Reporter(threading.Thread):
         #: While there is no owner.
         self._losses: Losses | None = None
         self._hooks = HooksApart()
+        self._heads, self._parked = admission.Heads(), admission.Parked()
         self._reporting, self._sending = Outage("report this worker to the database"), Outage("top up the queues")
         tasks = sorted(consumer.app.tasks)
         self._presence = nodes.Presence(
@@ -165,14 +166,15 @@ class Reporter(threading.Thread):
             self._losses = None
         else:
             self._losses = self._losses or Losses()
-            admission.wake_parked()
+            self._parked.wake()
             try_unsendable_again(now, self._hooks.stuck)
             self._losses.look(now, self._queues)
 
     def _top_up(self) -> None:
         itself = {self._presence.id: (self._queues, self._fetched.demand)}
         choice = {"queues": self._queues, "enqueued_only": self._losses is None}
-        sending.send_ready(admission.LONGEST_QUEUE, self._hooks, own=itself, **choice)
+        self._heads.look()
+        sending.send_ready(admission.LONGEST_QUEUE, self._hooks, own=itself, heads=self._heads, **choice)
         self._sending.ended()
 
     @staticmethod
