@@ -1,9 +1,9 @@
 """For those who look at the head of an index several times a second.
 
-While any snapshot is held, as by pg_dump, PostgreSQL keeps the entries of every run that has ended since, and a scan from
-the start wades through them all. So a look starts where the last found its first live entry. Whatever lies before that now
-must have been written by a transaction that the last look could not see, and the column `writer` finds those rows. The
-answer is therefore the same as from the start, however late or backdated a write is.
+While any snapshot is held, as by pg_dump, PostgreSQL keeps the entries of every run that has ended since, and a scan
+from the start wades through them all. So a look starts where the last found its first live entry. Whatever lies
+before that now must have been written by a transaction that the last look could not see, and the column `writer`
+finds those rows. The answer is therefore the same as from the start, however late or backdated a write is.
 """
 
 import json
@@ -15,6 +15,8 @@ from teei.jobs import db
 
 #: A backstop, for a history that was rewritten under a server that never restarted.
 START_AFRESH_EVERY = 60.0
+
+FIRST, LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 LOOK = """
 SELECT statement_timestamp() AS now, jsonb_object_agg(key, teei_jobs_earliest_v1(key, value))::text AS bookmarks
@@ -53,4 +55,4 @@ def _read(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text)
     except ValueError:  # PostgreSQL has times that Python has not.
-        return (datetime.min if text == "-infinity" or text.endswith("BC") else datetime.max).replace(tzinfo=UTC)
+        return FIRST if text == "-infinity" or text.endswith("BC") else LAST

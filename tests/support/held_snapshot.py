@@ -16,7 +16,8 @@ BUFFERS = "SELECT sum(pg_stat_get_xact_blocks_fetched(oid))::int AS count FROM p
 # The writes of a run's life, for many at once: it is opened, parked, woken, sent, claimed and ended.
 LIVES = """
 INSERT INTO teei_jobs_ticket (
-    run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, due_at, late_at, answer_by, parked
+    run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive,
+    due_at, late_at, answer_by, parked
 ) SELECT gen_random_uuid(), %(job)s, -1, 'enqueue', at, 'celery', '', 'default', '', false, at,
     at + interval '1 h', at + interval '1 h', n %% 10 = 0
 FROM generate_series(1, %(count)s) n, LATERAL (SELECT clock_timestamp() + n * interval '0' AS at) now;
@@ -30,7 +31,8 @@ FIRE = "UPDATE teei_jobs_cursor SET wake_at = wake_at + interval '1 ms'"
 
 def another_session():
     ours = connection.get_connection_params()
-    return psycopg.connect(**{name: ours[name] for name in ("host", "port", "dbname", "user", "password")})
+    same = {name: ours[name] for name in ("host", "port", "dbname", "user", "password")}
+    return psycopg.connect(**same, cursor_factory=psycopg.ClientCursor)
 
 
 @contextmanager
