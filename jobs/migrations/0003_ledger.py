@@ -6,8 +6,10 @@ from typing import Any
 from django.db import migrations, models
 
 #: A released function is never edited. Its successor gets the next number, so old and new workers run side by side.
-FUNCTIONS = ("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step", "summarise")
-FUNCTIONS += ("written", "earliest")
+FUNCTIONS = (
+    *("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step", "summarise"),
+    *("written", "earliest"),
+)
 FOLDER = Path(__file__).parents[1] / "db" / "functions"
 
 # A stream is the unsent runs that admission treats alike. It is derived, so it is right whoever wrote the row:
