@@ -58,7 +58,7 @@ class Watchdog:
     def _look(self, ill_peers: list[Problem]) -> tuple[Assessment, set[str]]:
         # A recovery tells how its own periodic task now is, so no other may stand for one that has an incident.
         keys = tracking.own_incidents().filter(closed_at=None).values_list("key", flat=True)
-        assessment = assess(snapshot.take(brief=True, keys=list(keys)))
+        assessment = assess(snapshot.take(brief=True, keys=keys))
         self._blackout.end()
         tracking.track(assessment, ill_peers, self._patience)
         self._blackout.remember()
