@@ -45,6 +45,10 @@ LEFTOVERS = {
         verb = 'edit' AND EXISTS (SELECT FROM teei_jobs_cursor WHERE id = c.cursor_id AND periodic_task_id IS NOT NULL)
     )""",
     "pause": "until < %(cutoff)s",
+    "jobpause": "until < %(cutoff)s",
+    # A count that nobody confirmed is of no use for long.
+    "bulk": "counted_at < %(cutoff)s OR confirmed_at IS NULL AND counted_at < statement_timestamp() - interval '1 d'",
+    "bulkpart": "NOT EXISTS (SELECT FROM teei_jobs_bulk WHERE id = c.bulk_id)",
     "submission": "at < %(cutoff)s",
     "node": "last_seen < %(cutoff)s",
     "pinnedtable": """id < (SELECT max(id) FROM teei_jobs_pinnedtable WHERE applied)

@@ -68,13 +68,16 @@ def _broken(subject: Subject) -> Finding | None:
 def _paused(subject: Subject, machinery: Machinery) -> Finding | None:
     if not (pause := subject.task.pause):
         return None
-    clause = f"{f'group {pause.group!r}' if pause.group else 'it'} has been paused since {when(pause.since)}"
+    held = f"group {pause.group!r}" if pause.group else "its job" if pause.job and subject.periodic else "it"
+    clause = f"{held} has been paused since {when(pause.since)}"
     clause += (
         f" by {pause.who}" + f", until {when(pause.until)}" * bool(pause.until) + f": {pause.why}" * bool(pause.why)
     )
     if pause.since >= machinery.snapshot.now - LONG_PAUSE:
         return Finding(State.PAUSED, Severity.OK, Cause.PAUSED, clause)
     shared = Obstacle(Cause.LONG_PAUSE, clause, f"pause:{pause.group}", f"Group {pause.group}") if pause.group else None
+    if pause.job:
+        shared = Obstacle(Cause.LONG_PAUSE, clause, f"pause:job:{pause.job}", pause.job)
     return Finding(State.PAUSED, Severity.WARNING, Cause.LONG_PAUSE, clause, shared)
 
 

@@ -1,4 +1,5 @@
-from teei.jobs.models.actions import Action, Pause, Submission
+from teei.jobs.models.actions import Action, BasePause, JobPause, Pause, Submission
+from teei.jobs.models.bulks import Bulk, BulkPart
 from teei.jobs.models.cursors import Cursor, PinnedTable
 from teei.jobs.models.keys import Alias, Key
 from teei.jobs.models.nodes import Lease, Node
@@ -13,7 +14,11 @@ __all__ = [
     "Attempt",
     "AttemptOutcome",
     "BadRow",
+    "BasePause",
+    "Bulk",
+    "BulkPart",
     "Cursor",
+    "JobPause",
     "Key",
     "Lease",
     "Node",

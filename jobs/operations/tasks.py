@@ -10,7 +10,7 @@ from django_celery_beat.models import PeriodicTask
 from teei.jobs import conf, db
 from teei.jobs.errors import Refused
 from teei.jobs.ledger.journal import log
-from teei.jobs.models import Cursor, Pause
+from teei.jobs.models import BasePause, Cursor, JobPause, Origin, Pause
 from teei.jobs.policies import registry
 from teei.jobs.schedule import cursors, pins, rows
 from teei.jobs.schedule.clamping import clamped_times
@@ -51,13 +51,13 @@ def pause(
     if until and until <= now:
         raise Refused(f"{until:%Y-%m-%d %H:%M %Z} has already passed. Give a later time, or none.")
     with db.atomic():
-        if longer := _longest(_locked(scope, now), until):
-            return f"{target} is paused already, and that pause stays. {_in_full(longer)} To shorten it, resume first."
+        if longer := longest(_locked(scope, now), until):
+            return f"{target} is paused already, and that pause stays. {in_full(longer)} To shorten it, resume first."
         Pause.reaching_past(now).filter(**scope).update(until=now)
         Pause.objects.create(since=now, until=until, who=storable(who, 200), why=storable(why, 1000), **scope)
         log("pause", target, who, why, cursor_id=scope.get("cursor_id"))
-    if task and until and (wider := _longest(_around(task, until), until)):
-        return f"Paused {target} {ending(until)}, but after that it is still held. {_in_full(wider)}"
+    if task and until and (wider := _wider(task, until)):
+        return f"Paused {target} {ending(until)}, but after that it is still held. {in_full(wider)}"
     return ""
 
 
@@ -66,14 +66,15 @@ def resume(task: PeriodicTask | None = None, *, group: str | None = None, who: s
     scope, target = _scope(task, group, must_exist=False)
     now = db.now()
     with db.atomic():
-        wider = _longest(_around(task, now), now) if task else None
+        wider = _wider(task, now) if task else None
         if not _locked(scope, now).update(until=now):
             if wider:
-                raise Refused(f"{target} is paused with its group. Resume the group {wider.group!r}. {_in_full(wider)}")
+                kind, name = ("group", wider.group) if wider.group else ("job", wider.job)
+                raise Refused(f"{target} is paused with its {kind}. Resume the {kind} {name!r}. {in_full(wider)}")
             raise Refused(f"{target} is not paused.")
         log("resume", target, who, why, cursor_id=scope.get("cursor_id"))
     if wider:
-        return f"The pause of {target} has ended, but it is still held. {_in_full(wider)}"
+        return f"The pause of {target} has ended, but it is still held. {in_full(wider)}"
     if task and not task.enabled:
         return f"The pause of {target} has ended, but it is disabled. It runs once it is enabled."
     if not task and (held := _paused_members(scope["group"], now)):
@@ -114,13 +115,15 @@ def _locked(scope: dict[str, Any], now: datetime) -> QuerySet[Pause]:
     return Pause.reaching_past(now).filter(**scope)
 
 
-def _around(task: PeriodicTask, moment: datetime) -> QuerySet[Pause]:
-    """The pauses that hold a task, and are not its own."""
-    return Pause.reaching_past(moment).filter(group=registry.policy(task.task.strip()).group)
+def _wider(task: PeriodicTask, moment: datetime) -> BasePause | None:
+    """A pause that holds a task past that moment, and is not its own."""
+    policy = registry.policy(task.task.strip())
+    of_job = JobPause.reaching_past(moment).filter(job=policy.name, origin__in=("", Origin.SCHEDULE))
+    return longest(Pause.reaching_past(moment).filter(group=policy.group), moment) or longest(of_job, moment)
 
 
 @clamped_times()
-def _longest(pauses: QuerySet[Pause], at_least: datetime | None) -> Pause | None:
+def longest(pauses: QuerySet[Any], at_least: datetime | None) -> BasePause | None:
     lasting = Q(until=None) | Q(until__gte=at_least) if at_least else Q(until=None)
     return pauses.filter(lasting).order_by(F("until").desc(nulls_first=True)).first()
 
@@ -131,5 +134,5 @@ def _paused_members(group: str, now: datetime) -> list[str]:
     return sorted({name for name, job in found if registry.policy(job).group == group})
 
 
-def _in_full(pause: Pause) -> str:
+def in_full(pause: BasePause) -> str:
     return f"{pause.account} It lasts {ending(pause.until)}."

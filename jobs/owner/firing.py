@@ -14,7 +14,7 @@ from teei.jobs.db.isolation import together_or_alone
 from teei.jobs.ledger.open import Draft, open_runs
 from teei.jobs.ledger.skip import Gap, record
 from teei.jobs.ledger.supersede import supersede
-from teei.jobs.models import Cursor, Origin, Pause, Skip, Ticket
+from teei.jobs.models import BasePause, Cursor, JobPause, Origin, Pause, Skip, Ticket
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.schedule import rows, slots
@@ -76,7 +76,7 @@ class Firing:
         self._cursors, self._now = cursors, now
         with clamped_times():
             since = min((cursor.position for cursor in cursors), default=now)
-            self._pauses = list(Pause.reaching_past(since).order_by("pk"))
+            self._pauses = [pause for kind in (Pause, JobPause) for pause in kind.reaching_past(since).order_by("pk")]
         self._armed, self._cron_deadline = conf.armed(), current_app.conf.beat_cron_starting_deadline
         self._drafts: list[tuple[Cursor, Draft]] = []
         self._gaps: list[Gap] = []
@@ -149,9 +149,9 @@ class Firing:
             windows.append(Window(Skip.LATE, now - timedelta(seconds=limit)))
         return windows
 
-    def _pauses_of(self, cursor: Cursor) -> list[Pause]:
+    def _pauses_of(self, cursor: Cursor) -> list[BasePause]:
         policy = registry.policy(cursor.job)
-        return [pause for pause in self._pauses if pause.covers(cursor.pk, policy.group)]
+        return [pause for pause in self._pauses if pause.covers(cursor.pk, policy.group, policy.name)]
 
     def _reason(self, cursor: Cursor, span: Span, skip: Skip) -> str:
         """Stored with the skipped slots, which may be kept for longer than their pause."""

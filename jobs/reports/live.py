@@ -38,6 +38,7 @@ FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s WHERE t.run_id = ANY(%
 WAITS_FOR = {
     "late": "It was not started within its max_late, and waits for the owner to skip it.",
     "group paused": "It waits for its group, {group}, to be resumed.",
+    "job paused": "It waits for its job to be resumed.",
     "paused": "It waits for its periodic task to be resumed.",
     "overlap": "It waits for another run of its periodic task to end, as they may not overlap.",
     "unsendable": "Its message cannot be made, and is tried again until it can: {send_error}",

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from teei.jobs import db, timetable
-from teei.jobs.models import Pause
+from teei.jobs.models import BasePause, JobPause, Pause
 from teei.jobs.policies.policy import Policy
 from teei.jobs.schedule.rows import NEVER
 from teei.jobs.schedule.slots import ALWAYS, INSTANT
@@ -18,6 +19,10 @@ from teei.jobs.timetable import Timetable
 LATEST_PAUSES = """
 SELECT DISTINCT ON (cursor_id, "group") * FROM teei_jobs_pause ORDER BY cursor_id, "group", until DESC, id DESC
 """
+LATEST_JOB_PAUSES = "SELECT DISTINCT ON (job, origin) * FROM teei_jobs_jobpause ORDER BY job, origin, until DESC, id DESC"
+
+#: A cursor's id, a group's name, or a job's name with an origin.
+Scope = int | str | tuple[str, str] | None
 
 
 class Restraints:
@@ -25,25 +30,33 @@ class Restraints:
 
     def __init__(self, now: datetime) -> None:
         self.now = now
-        #: By a cursor's id, or by a group's name.
-        self.pauses: dict[int | str | None, Pause] = {}
-        self._ended: dict[int | str | None, datetime] = {}
+        self.pauses: dict[Scope, BasePause] = {}
+        self._ended: dict[Scope, datetime] = {}
         self._disarmed: dict[tuple[str, str], bool] = {}
         for row in db.rows(LATEST_PAUSES):
-            if row["until"] is None or row["until"] > now:
-                self.pauses[row["cursor_id"] or row["group"]] = Pause(**row)
-            else:
-                self._ended[row["cursor_id"] or row["group"]] = row["until"]
+            self._note(row["cursor_id"] or row["group"], Pause, row)
+        for row in db.rows(LATEST_JOB_PAUSES):
+            self._note((row["job"], row["origin"]), JobPause, row)
 
-    def on(self, policy: Policy, cursor_id: int | None = None) -> tuple[list[Pause], bool]:
+    def on(self, policy: Policy, cursor_id: int | None = None) -> tuple[list[BasePause], bool]:
         """A task's pauses, its own first, and whether it is disarmed here. Another deployment arms its own jobs."""
         if (place := (policy.deployment, policy.group)) not in self._disarmed:
             self._disarmed[place] = policy.belongs_here and bool(policy.refusal)
-        return [self.pauses[key] for key in (cursor_id, policy.group) if key in self.pauses], self._disarmed[place]
+        return [self.pauses[key] for key in _scopes(policy, cursor_id) if key in self.pauses], self._disarmed[place]
 
     def resumed(self, policy: Policy, cursor_id: int | None) -> list[datetime]:
-        """When its own latest pause ended, and its group's."""
-        return [self._ended[key] for key in (cursor_id, policy.group) if key in self._ended]
+        """When its own latest pause ended, its job's and its group's."""
+        return [self._ended[key] for key in _scopes(policy, cursor_id) if key in self._ended]
+
+    def _note(self, scope: Scope, kind: type[BasePause], row: dict[str, Any]) -> None:
+        if row["until"] is None or row["until"] > self.now:
+            self.pauses[scope] = kind(**row)
+        else:
+            self._ended[scope] = row["until"]
+
+
+def _scopes(policy: Policy, cursor_id: int | None) -> tuple[Scope, ...]:
+    return cursor_id, (policy.name, "schedule" if cursor_id else "enqueue"), (policy.name, ""), policy.group
 
 
 @dataclass
@@ -51,7 +64,7 @@ class TaskStatus:
     """Of a periodic task, or of a job that is only enqueued. From `enabled` on, the fields are a cursor's."""
 
     policy: Policy
-    pauses: list[Pause]
+    pauses: list[BasePause]
     disarmed: bool
     periodic: bool = True
     enabled: bool = True
@@ -87,7 +100,7 @@ class TaskStatus:
         return self.spent or (not self.enabled and self.ends_at is not None and self.ends_at <= self.position + INSTANT)
 
     @property
-    def pause(self) -> Pause | None:
+    def pause(self) -> BasePause | None:
         return self.pauses[0] if self.pauses else None
 
     @property

@@ -14,6 +14,8 @@ DECLARE
     now timestamptz := clock_timestamp();
     -- A run that cannot be sent keeps its room only for a moment: others pass it, but a broken backlog is not drained.
     lately timestamptz := now - interval '2 s';
+    -- These hold every run of a stream, so a look at its head is enough, and none need be parked or woken.
+    whole_streams constant text[] := '{group paused,job paused}';
     pool record;
     seats int;
     room int;
@@ -28,7 +30,7 @@ BEGIN
             SELECT h.lane, min(h.queue) AS queue, min(h.job) AS job, bool_and(h.urgent) AS urgent,
                 array_agg(h.stream) AS streams, array_agg(h.queue) AS queues, array_agg(h.job) AS jobs
             FROM teei_jobs_heads_v1(prefix) h, teei_jobs_state_v1(h, now) s
-            WHERE h.due_at <= now AND s.obstacle IS DISTINCT FROM 'group paused'
+            WHERE h.due_at <= now AND coalesce(s.obstacle <> ALL(whole_streams), true)
                 AND (h.origin = 'enqueue' OR NOT enqueued_only) AND h.job <> ALL(not_jobs)
                 AND coalesce(h.queue = ANY(only_queues), true)
             GROUP BY h.lane, CASE WHEN h.lane = '' THEN ARRAY[h.queue, h.job, h.urgent::text] END
@@ -97,7 +99,7 @@ BEGIN
                 WHERE coalesce(n <= share, true) ORDER BY due_at LIMIT room
             ), put_aside AS (
                 UPDATE teei_jobs_ticket SET parked = true
-                WHERE run_id = ANY(ARRAY(SELECT run_id FROM seen WHERE obstacle <> 'group paused' AND may_park))
+                WHERE run_id = ANY(ARRAY(SELECT run_id FROM seen WHERE obstacle <> ALL(whole_streams) AND may_park))
             ), marked AS (
                 UPDATE teei_jobs_ticket SET sent_at = now, sends = sends + 1
                 WHERE run_id = ANY(ARRAY(SELECT run_id FROM ready))

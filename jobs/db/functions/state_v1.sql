@@ -19,6 +19,10 @@ FROM (SELECT CASE
     WHEN t.origin <> 'manual' AND EXISTS (
         SELECT FROM teei_jobs_pause p WHERE p."group" = t."group" AND coalesce(p.until > at, true)
     ) THEN 'group paused'
+    WHEN t.origin <> 'manual' AND EXISTS (
+        SELECT FROM teei_jobs_jobpause p
+        WHERE p.job = t.job AND p.origin IN ('', t.origin) AND coalesce(p.until > at, true)
+    ) THEN 'job paused'
     WHEN t.origin <> 'manual' AND t.cursor_id IS NOT NULL AND EXISTS (
         SELECT FROM teei_jobs_pause p WHERE p.cursor_id = t.cursor_id AND coalesce(p.until > at, true)
     ) THEN 'paused'
