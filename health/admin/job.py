@@ -10,7 +10,7 @@ from teei.health.verdicts import Verdict
 from teei.jobs.reports import actions, history, snapshot
 from teei.jobs.reports.snapshot.facts import Subject
 
-BY_HAND_SHOWN, INCIDENTS_SHOWN, LOG_SHOWN = 5, 10, 20
+BY_HAND_SHOWN, INCIDENTS_SHOWN, LOG_SHOWN, WAITING_SHOWN = 5, 10, 20, 3
 SHOWN_BY = {
     Cause.FAILED: "failed",
     Cause.UNCERTAIN: "uncertain",
@@ -26,9 +26,10 @@ def context(key: str) -> dict[str, Any] | None:
     subject = facts.subject(key)
     if not subject or not (verdict := verdicts.assess(facts).verdict(subject.key)):
         return None
-    runs = history.latest_runs(subject, strips.LENGTH)
+    runs, more_waiting = _latest(subject)
     by_hand = history.latest_by_hand(subject, BY_HAND_SHOWN)
     history.measure([*runs, *by_hand])
+    history.add_attempts([*runs, *by_hand])
     mine = {"cursor": subject.cursor_id} if subject.periodic else {"job": subject.job}
     return {
         "title": subject.name,
@@ -42,12 +43,26 @@ def context(key: str) -> dict[str, Any] | None:
         "runs": runs[::-1],
         "by_hand": by_hand,
         "culprit": _culprit(verdict, runs),
-        "pause_verb": "resume" if subject.task.pause else "pause",
+        "pause_verb": "resume" if subject.task.own_pause else "pause",
+        "job_is_paused": any(pause.job for pause in subject.task.pauses),
+        "group_is_paused": any(pause.group for pause in subject.task.pauses),
+        "more_waiting": more_waiting,
         "legend": strips.legend(run.state for run in runs),
         "duplicates": sum(run.duplicates for run in runs),
         "mine": mine if all(mine.values()) else None,
-        "log": actions.on_task(subject.name, subject.cursor_id, LOG_SHOWN),
+        "log": actions.on_task(subject.name, subject.cursor_id, LOG_SHOWN, subject.job),
     }
+
+
+def _latest(subject: Subject) -> tuple[list[Any], bool]:
+    """Its latest runs, and whether some that wait were left out so that a backlog does not hide what ran."""
+    runs = history.latest_runs(subject, strips.LENGTH)
+    crowd = {run.pk for run in runs if run.state == "waiting"}
+    if len(crowd) <= WAITING_SHOWN:
+        return runs, False
+    waiting = [run for run in runs if run.pk in crowd][-WAITING_SHOWN:]
+    others = {run.pk: run for run in (*history.latest_ended(subject, strips.LENGTH), *runs) if run.pk not in crowd}
+    return [*sorted(others.values(), key=lambda run: run.slot), *waiting][-strips.LENGTH :], True
 
 
 def _plots(subject: Subject, runs: Sequence[Any]) -> list[plots.Plot]:

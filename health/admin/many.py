@@ -1,13 +1,15 @@
 """Acting on all the runs that a search finds: the count to confirm, and then the progress."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.http import HttpRequest, QueryDict
-from django.utils.http import urlencode
 
 from teei.health.admin import finder, operations
+from teei.jobs import db
 from teei.jobs.admin.operation import Operation
 from teei.jobs.errors import Refused
 from teei.jobs.operations import bulk as bulks
@@ -16,6 +18,7 @@ from teei.jobs.reports import search
 
 #: Seconds of work in one request, well within any web server's timeout.
 SITTING = 2
+GOES_ON_FOR = timedelta(minutes=10)
 PATIENCE = "15s"
 RUNS_SHOWN, KINDS_SHOWN = 5, 20
 SINGLY = {each.name: each for each in (operations.Retry, operations.Cancel, operations.Settle)}
@@ -28,8 +31,7 @@ def count(verb: str, query: QueryDict) -> Any:
     asked = form.filters()
     try:
         with search.within(PATIENCE):
-            as_text = {name: str(value) for name, value in asked.items()}
-            bulk = bulks.count(verb, search.matching(asked), as_text, search.in_words(asked))
+            bulk = bulks.count(verb, search.matching(asked), search.as_query(asked), search.in_words(asked))
     except TimeoutError:
         raise Refused(f"Counting took too long. Narrow the search, or use `manage.py jobs {verb}`.") from None
     if not bulk.total:
@@ -65,7 +67,9 @@ class Confirm(Operation):
 
     def perform(self, request: HttpRequest) -> bool:
         try:
-            bulks.confirm(self.bulk.pk, succeeded=self.cleaned_data.get("finding") == "succeeded", **self.signature(request))
+            bulks.confirm(
+                self.bulk.pk, succeeded=self.cleaned_data.get("finding") == "succeeded", **self.signature(request)
+            )
         except Refused as refusal:
             self.add_error(None, forms.ValidationError(str(refusal)))
             return False
@@ -73,15 +77,23 @@ class Confirm(Operation):
         return True
 
 
-def query_of(bulk: Any) -> str:
-    return urlencode(bulk.filters)
+def go_on(request: HttpRequest, bulk: Any) -> None:
+    if "_stop" in request.POST:
+        bulks.stop(bulk.pk)
+    elif "_continue" in request.POST:
+        bulks.advance(bulk.pk, SITTING)
+    else:
+        messages.info(request, f"{bulk.who} had already confirmed this, so nothing more was done.")
 
 
-def progress(bulk: Any) -> dict[str, Any]:
+def progress(request: HttpRequest, bulk: Any) -> dict[str, Any]:
+    """Opening the page goes on with the work only for whoever confirmed it, and only while that is fresh."""
+    is_fresh = db.now() - bulk.confirmed_at < GOES_ON_FOR
     return {
         "title": f"{bulk.verb.capitalize()} {reports.runs(bulk.total)}",
         "bulk": bulk,
-        "account": [*reports.account(bulk), _newcomers(bulk)] if bulk.confirmed_at else ["Nothing was done."],
+        "account": [*reports.account(bulk), _newcomers(bulk)],
+        "goes_on": is_fresh and bulk.who == request.user.get_username(),
     }
 
 

@@ -15,9 +15,18 @@ from teei.jobs import conf, db, operations
 from teei.jobs.admin import task_operations
 from teei.jobs.admin.operation import Operation
 from teei.jobs.errors import Refused
-from teei.jobs.reports import RunOutcome, history
+from teei.jobs.reports import RunOutcome, history, live
 
 MOST_TARGETS = 100
+MAY_BE_DONE = "An uncertain run may already have done its outside work. Check that it has not."
+
+
+def finding_field() -> forms.Field:
+    return forms.ChoiceField(
+        label="Did the uncertain work happen?",
+        widget=forms.RadioSelect,
+        choices=[("succeeded", "Yes: record it as succeeded"), ("failed", "No: record it as failed")],
+    )
 
 
 class ById(Operation):
@@ -62,6 +71,10 @@ class OnRuns(ById):
     def candidates(cls) -> QuerySet[Any]:
         return history.runs().order_by("slot")
 
+    def __init__(self, targets: Sequence[Any], data: Any = None) -> None:
+        super().__init__(targets, data)
+        history.add_attempts(targets)
+
     def state_of(self, target: Any) -> object:
         """A run that only goes from waiting to running is still the run that was meant."""
         return target.outcome, target.unsettled, target.ended_at and target.ended_at.timestamp()
@@ -80,10 +93,12 @@ class Retry(OnRuns):
 
     @property
     def caution(self) -> str:
-        return "An uncertain run may already have done its outside work. Check that it has not." * self.any_uncertain
+        return MAY_BE_DONE * self.any_uncertain
 
-    def apply(self, target: Any, **signature: Any) -> None:
+    def apply(self, target: Any, **signature: Any) -> str:
         operations.retry(target.pk, **signature)
+        held = live.held_by_pause(target.pk)
+        return held and f"Queued a run of {target.name} again. {held}"
 
 
 class Cancel(OnRuns):
@@ -101,11 +116,7 @@ class Settle(OnRuns):
     name, verb, done = "settle", "Settle", "Settled {}."
     explanation = "Settling says that a run has been dealt with. Nothing runs, and health stops asking about it."
 
-    finding = forms.ChoiceField(
-        label="Did the uncertain work happen?",
-        widget=forms.RadioSelect,
-        choices=[("succeeded", "Yes: record it as succeeded"), ("failed", "No: record it as failed")],
-    )
+    finding = finding_field()
 
     def __init__(self, targets: Sequence[Any], data: Any = None) -> None:
         super().__init__(targets, data)

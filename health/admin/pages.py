@@ -65,9 +65,12 @@ class Pages(OperationPages):
             request, "teei_health/notice.html", {"title": title, "text": text, "grave": status >= 500}, status
         )
 
-    def operate(self, request: HttpRequest, operation: type[ById]) -> HttpResponse:
-        if not request.user.has_perm(operation.permission):
+    def require(self, request: HttpRequest, permission: str) -> None:
+        if not request.user.has_perm(permission):
             raise PermissionDenied
+
+    def operate(self, request: HttpRequest, operation: type[ById]) -> HttpResponse:
+        self.require(request, operation.permission)
         back = request.GET.get("next", "")
         if not (back.startswith("/") and url_has_allowed_host_and_scheme(back, allowed_hosts=None)):
             back = self.address("teei_health_overview")

@@ -75,6 +75,7 @@ def context(run_id: UUID) -> dict[str, Any] | None:
         "started_at": run.started_at or (live and live.started_at),
         "job_key": found.subject_key,
         "can_retry": found.can_retry,
+        "task_id": live.task_id if live else legs[-1].task_id if legs else "",
         "legs": legs,
         "earlier": found.earlier,
         "span": _lay_out(legs),

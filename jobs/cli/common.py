@@ -1,9 +1,10 @@
 """Reading what people type, and printing what they asked for."""
 
 import getpass
+import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
-from datetime import datetime, time, timedelta, tzinfo
+from datetime import MAXYEAR, MINYEAR, datetime, time, timedelta, tzinfo
 from uuid import UUID
 
 from dateutil import parser as dates
@@ -12,6 +13,7 @@ from django.utils import timezone
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs.errors import Refused
+from teei.jobs.reports import search
 from teei.jobs.schedule.rows import periodic_tasks
 from teei.jobs.text import printable, suggest
 
@@ -21,13 +23,19 @@ def add_signature(parser: ArgumentParser) -> None:
     parser.add_argument("--who", help="who is asking, if not the system user")
 
 
-def add_run(parser: ArgumentParser) -> None:
-    parser.add_argument("run", help="the run's id, from `jobs list NAME` or the admin")
-    add_signature(parser)
-
-
 def signature(options: dict[str, str]) -> dict[str, str]:
-    return {"who": options["who"] or getpass.getuser(), "why": options["why"]}
+    return {"who": options["who"] or _system_user(), "why": options["why"]}
+
+
+def _system_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "an unnamed user"
+
+
+def word(typed: str) -> str:
+    return typed.strip().lower()
 
 
 def choose(typed: str, names: Iterable[str]) -> str | None:
@@ -54,11 +62,28 @@ def periodic_task(typed: str) -> PeriodicTask:
     raise Refused(f"There is no periodic task called {typed!r}.{hint}")
 
 
-def run_id(typed: str) -> UUID:
+def task_or_job(name: str | None, job: str | None, *, or_id: bool = False) -> tuple[PeriodicTask | None, str]:
+    """One of the two. A bare name is a periodic task's if it can be."""
+    if name is not None and job is not None:
+        raise Refused("Give a name or --job, not both.")
+    typed, tasks, jobs = name or job or "", task_names() if name else [], search.job_names()
+    if found := choose(typed, tasks):
+        return periodic_task(found), ""
+    if found := choose(typed, jobs) or (typed if search.has_runs(typed) else None):  # Its code may be gone.
+        return None, found
+    kinds = "a job" if not name else "a run's id, a periodic task or a job" if or_id else "a periodic task or a job"
+    hint = (
+        suggest(typed, [*tasks, *jobs])
+        or " `jobs list` shows them; a pinned entry has no row until a beat has started."
+    )
+    raise Refused(f"{typed!r} is not {kinds}.{hint}")
+
+
+def as_id(typed: str) -> UUID | None:
     try:
         return UUID(typed.strip())
     except ValueError:
-        raise Refused(f"{typed!r} is not a run's id. `jobs list NAME` shows a job's runs.") from None
+        return None
 
 
 def moment(typed: str, zone: tzinfo, *, end_of_day: bool = False) -> datetime:
@@ -66,11 +91,22 @@ def moment(typed: str, zone: tzinfo, *, end_of_day: bool = False) -> datetime:
     text = " ".join(typed.split()).upper().removesuffix(" UTC") + "Z" * typed.strip().upper().endswith(" UTC")
     try:
         found = dates.isoparse(text)
-    except ValueError:
+    except (ValueError, OverflowError):
         raise Refused(f"{typed!r} is not a time. Write it like 2026-03-29, or 2026-03-29 14:30.") from None
+    if found.year in (MINYEAR, MAXYEAR):  # In another zone it may be in no year at all.
+        raise Refused(f"{typed!r} is too far away. Give a year from 2 to 9998.")
     if end_of_day and len(text) <= len("2026-03-29"):
         found = datetime.combine(found + timedelta(days=1), time()) - timedelta(microseconds=1)
     return found if timezone.is_aware(found) else found.replace(tzinfo=zone)
+
+
+def is_agreed(question: str, flags: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Refused(f"Nothing was done, as there is no terminal to ask at. Pass {flags}.")
+    try:
+        return word(input(f"{question} [y/N] ")) in ("y", "yes")
+    except (EOFError, KeyboardInterrupt):
+        return False
 
 
 def when(instant: datetime | None) -> str:

@@ -4,6 +4,7 @@ Times are in the project's time zone.
 """
 
 import json
+import sys
 from argparse import ArgumentParser
 from typing import Any
 
@@ -24,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def handle(command: BaseCommand, name: str | None, limit: int, **options: Any) -> None:
-    found = _runs(name, max(limit, 0)) if name else listing.tasks()
+    found = _runs(name, min(max(limit, 0), sys.maxsize)) if name else listing.tasks()
     if options["json"]:
         command.stdout.write(json.dumps(found, cls=DjangoJSONEncoder, indent=2))
     elif name:

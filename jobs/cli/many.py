@@ -1,6 +1,5 @@
 """What `retry`, `cancel` and `settle` share: they take one run, or a job and filters, with a count to confirm."""
 
-import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +42,9 @@ def handle(command: BaseCommand, verb: str, one: Callable[[UUID], str], options:
     """`one` acts on a single run, and returns what to say."""
     if not (run_id := common.as_id(options["run"] or "")):
         _handle_many(command, verb, options)
-    elif extra := [name for name in (*FILTERS, "expect") if options[name] is not None] + ["dry-run"] * options["dry_run"]:
+    elif (
+        extra := [name for name in (*FILTERS, "expect") if options[name] is not None] + ["dry-run"] * options["dry_run"]
+    ):
         raise Refused(f"--{extra[0]} goes with a job's name, not with a run's id.")
     else:
         command.stdout.write(printable(one(run_id)))
@@ -52,18 +53,15 @@ def handle(command: BaseCommand, verb: str, one: Callable[[UUID], str], options:
 def _handle_many(command: BaseCommand, verb: str, options: dict[str, Any]) -> None:
     asked = _asked(options)
     found = search.matching(asked)
-    bulk = bulks.count(verb, found, {name: str(value) for name, value in asked.items()}, search.in_words(asked))
-    if options["expect"] not in (None, bulk.total):
-        raise Refused(f"The count is {bulk.total:,}, not {options['expect']:,}, so nothing was done.")
-    if not bulk.total:
-        command.stdout.write(printable(wording.nothing_to_do(bulk)))
-        return
+    bulk = bulks.count(verb, found, search.as_query(asked), search.in_words(asked))
     _show(command, bulk)
-    if options["dry_run"] or not (options["yes"] or options["expect"] or _is_agreed(bulk)):
-        bulks.stop(bulk.pk)
-        command.stdout.write("Nothing was done.")
-        return
-    bulks.confirm(bulk.pk, succeeded=options.get("succeeded", False), **common.signature(options))
+    try:
+        if not _is_agreed(bulk, options):
+            command.stdout.write("Nothing was done.")
+            return
+        bulks.confirm(bulk.pk, succeeded=options.get("succeeded", False), **common.signature(options))
+    finally:
+        bulks.drop_unconfirmed(bulk.pk)
     try:
         bulk = _advance(command, bulk)
     except KeyboardInterrupt:
@@ -82,7 +80,9 @@ def _asked(options: dict[str, Any]) -> dict[str, Any]:
         raise Refused(f"{'The name' if empty[0] == 'run' else f'--{empty[0]}'} is empty.")
     if given.get("origin", Origin.MANUAL) not in Origin.values:
         raise Refused(f"There is no origin {given['origin']!r}. Choose from {', '.join(Origin.values)}.")
-    asked: dict[str, Any] = {name: storable(given[name].strip(), 1000) for name in ("state", "origin", "error") if name in given}
+    asked: dict[str, Any] = {
+        name: storable(given[name].strip(), 1000) for name in ("state", "origin", "error") if name in given
+    }
     for name in {"since", "until"} & set(given):
         asked[name] = common.moment(given[name], timezone.get_current_timezone(), end_of_day=name == "until")
     if "run" in given or "job" in given:
@@ -92,6 +92,9 @@ def _asked(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _show(command: BaseCommand, bulk: Bulk) -> None:
+    if not bulk.total:
+        command.stdout.write(printable(wording.nothing_to_do(bulk)))
+        return
     command.stdout.write(printable(f"To {bulk.verb}: {wording.runs(bulk.total)}, among {bulk.description}."))
     kinds = [(job, state, f"{number:,}") for job, state, number in bulk.kinds[:KINDS_SHOWN]]
     if more := sum(number for *_, number in bulk.kinds[KINDS_SHOWN:]):
@@ -101,14 +104,13 @@ def _show(command: BaseCommand, bulk: Bulk) -> None:
         command.stdout.write(rule)
 
 
-def _is_agreed(bulk: Bulk) -> bool:
-    if not (sys.stdin and sys.stdin.isatty()):
-        bulks.stop(bulk.pk)
-        raise Refused(f"Nothing was done, as there is no terminal to ask at. Pass --yes, or --expect {bulk.total}.")
-    try:
-        return input(f"{bulk.verb.capitalize()} {wording.runs(bulk.total)}? [y/N] ").strip().lower() in ("y", "yes")
-    except (EOFError, KeyboardInterrupt):
+def _is_agreed(bulk: Bulk, options: dict[str, Any]) -> bool:
+    if options["expect"] not in (None, bulk.total):
+        raise Refused(f"The count is {bulk.total:,}, not {options['expect']:,}, so nothing was done.")
+    if options["dry_run"] or not bulk.total:
         return False
+    question, flags = f"{bulk.verb.capitalize()} {wording.runs(bulk.total)}?", f"--yes, or --expect {bulk.total}"
+    return options["yes"] or bool(options["expect"]) or common.is_agreed(question, flags)
 
 
 def _advance(command: BaseCommand, bulk: Bulk) -> Bulk:

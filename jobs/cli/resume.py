@@ -1,4 +1,4 @@
-"""Resume a paused periodic task or group.
+"""Resume a paused periodic task, job or group.
 
 It next runs at its next slot. To run the slots that it skipped, backfill them.
 """
@@ -17,7 +17,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     pause.add_scope(parser)
 
 
-def handle(command: BaseCommand, name: str | None, group: str | None, **options: Any) -> None:
-    task = common.periodic_task(name) if name else None
-    caveat = operations.resume(task, group=group, **common.signature(options))
-    command.stdout.write(printable(caveat or f"Resumed {task.name if task else group}."))
+def handle(command: BaseCommand, **options: Any) -> None:
+    (task, job), group = pause.scope(options), options["group"]
+    if job:
+        caveat = operations.resume_job(job, origin=options["origin"], **common.signature(options))
+    else:
+        caveat = operations.resume(task, group=group, **common.signature(options))
+    command.stdout.write(printable(caveat or f"Resumed {task.name if task else job or group}."))

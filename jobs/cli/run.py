@@ -21,11 +21,11 @@ from teei.jobs.db import tenants
 from teei.jobs.effects.sweeps import progress_bar
 from teei.jobs.errors import Refused
 from teei.jobs.ledger.open import Draft, open_runs
-from teei.jobs.models import Origin, Run
+from teei.jobs.models import Origin, Run, RunOutcome
 from teei.jobs.models.sweeps import Sweep
 from teei.jobs.policies import registry
 from teei.jobs.schedule import entries
-from teei.jobs.text import suggest
+from teei.jobs.text import printable, suggest
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -62,6 +62,10 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
         if Run.objects.filter(pk=draft.id, outcome=None, ticket__started_at=None).exists():
             operations.cancel(draft.id, **{**common.signature(options), "why": "Another run was under way."})
             raise Refused(f"A run of {name} is under way. Pass --enqueue to run after it.") from error
+        if cancelled := Run.objects.filter(pk=draft.id, outcome=RunOutcome.CANCELLED).first():
+            raise CommandError(
+                printable(f"Run {draft.id} of {policy.name} was cancelled. {cancelled.reason}")
+            ) from None
         command.stderr.write(traceback.format_exc())
         raise CommandError(f"Run {draft.id} of {policy.name} failed.") from error
     run = Run.objects.get(pk=draft.id)
@@ -88,7 +92,7 @@ def _draft(typed: str, args: list[Any] | None, kwargs: dict[str, Any] | None) ->
         raise Refused(f"There is no periodic task or job called {typed!r}.{suggest(typed, [*tasks, *pins, *jobs])}")
     try:
         return draft_of(jobs[name], Origin.MANUAL, args or [], kwargs or {})
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise Refused(str(error)) from error
 
 
@@ -98,7 +102,7 @@ def _json(typed: str | None, kind: type, flag: str) -> Any:
     try:
         if isinstance(value := json.loads(typed), kind):
             return value
-    except ValueError:
+    except (ValueError, RecursionError):
         pass
     example = "'[1, \"a\"]'" if kind is list else "'{\"id\": 1}'"
     raise Refused(f"{flag} takes JSON, like {example}.")

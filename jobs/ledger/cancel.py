@@ -1,7 +1,8 @@
 """Somebody ends a run: an operator by its id, or Celery's revoke command by its task id."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 from uuid import UUID
 
 from django.db import OperationalError
@@ -18,6 +19,22 @@ from teei.jobs.text import storable
 
 #: Who revoked a task, unless the sender says. Flower does not.
 NOBODY = "a Celery command, as from Flower"
+
+# A slot that has had an attempt is left to `cancel_run`, whose signal closes its check-in.
+CANCEL_WAITING = """
+WITH waiting AS MATERIALIZED (
+    SELECT run_id, fence, job, started_at FROM teei_jobs_ticket
+    WHERE run_id = ANY(%(ids)s::uuid[]) AND claimed_at IS NULL AND (started_at IS NULL OR origin <> 'schedule')
+    ORDER BY cursor_id, job, run_id DESC FOR UPDATE SKIP LOCKED
+)
+SELECT run_id, job, started_at FROM waiting
+WHERE teei_jobs_finish_v1(run_id, fence, 'cancelled', %(reason)s, cut_off => true)
+"""
+
+
+def cancel_waiting(run_ids: Sequence[UUID], reason: str) -> list[dict[str, Any]]:
+    """End those of these runs that nothing holds, in one statement that waits for no ticket. Returns them."""
+    return db.rows(CANCEL_WAITING, ids=list(run_ids), reason=storable(reason.strip(), 500))
 
 
 def cancel_run(tickets: QuerySet[Ticket], reason: str, *, who: str, why: str) -> bool:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from django.conf import settings
 
 from teei.jobs import db
-from teei.jobs.models import Cursor, Origin, Run, Ticket
+from teei.jobs.models import Cursor, Origin, Run
 from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.models.runs import run_id
 from teei.jobs.policies import registry
@@ -50,6 +50,29 @@ SELECT id, job, cursor_id, origin, nominal, queue, lane, "group", deployment, ex
     CASE WHEN taken THEN statement_timestamp() END
 FROM new JOIN opened USING (id)
 RETURNING run_id
+"""
+
+# An enqueued run keeps what its caller's hooks added. Any other goes through the hooks again, as a new message does.
+# Each gets a new task id, since a worker remembers one that was revoked.
+REOPEN = """
+WITH new AS (
+    SELECT * FROM json_to_recordset(%(runs)s::json) AS new (
+        id uuid, job text, queue text, lane text, "group" text, deployment text, exclusive boolean
+    )
+), reopened AS (
+    UPDATE teei_jobs_run SET
+        outcome = NULL, reason = '', unsettled = false, skip = NULL, until = NULL, completed_at = NULL, ended_at = NULL,
+        context = CASE WHEN origin = 'enqueue' THEN context END
+    WHERE id = ANY(ARRAY(SELECT id FROM new))
+    RETURNING id, cursor_id, origin, slot, fence, last_attempt
+)
+INSERT INTO teei_jobs_ticket (
+    run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, urgent, fence, attempt,
+    due_at, message_id
+)
+SELECT id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, origin = 'manual', fence,
+    last_attempt + 1, clock_timestamp(), gen_random_uuid()
+FROM new JOIN reopened USING (id) ORDER BY id
 """
 
 
@@ -129,36 +152,16 @@ def open_runs(drafts: Sequence[Draft]) -> set[UUID]:
     return {row["run_id"] for row in db.rows(OPEN, runs=json.dumps([d.record() for d in drafts], default=str))}
 
 
-def reopen(run: Run, policy: Policy) -> None:
-    """Give a run that has ended a new ticket. Call with the run locked.
+def reopen(runs: Sequence[Run]) -> None:
+    """Give runs that have ended new tickets, the oldest first in line. Call with the runs locked."""
+    db.rows(REOPEN, runs=json.dumps([_new_ticket(run) for run in runs], default=str))
 
-    An enqueued run keeps what its caller's hooks added. Any other goes through the hooks again, as a new message does.
-    """
-    context, options = run.context if run.origin == Origin.ENQUEUE else None, run.options or {}
-    routed = context and json.loads(context)["queue"]
-    Ticket.objects.create(
-        run_id=run.pk,
-        cursor_id=run.cursor_id,
-        origin=run.origin,
-        slot=run.slot,
-        due_at=db.now(),
-        fence=run.fence,
-        attempt=run.last_attempt + 1,
-        queue=chosen_queue(policy, options) or routed or expected_queue(policy, options),
-        urgent=run.origin == Origin.MANUAL,
-        message_id=uuid4(),  # A worker remembers a task id that was revoked.
-        **_placement(policy, run.cursor_id),
-    )
-    Run.objects.filter(pk=run.pk).update(
-        outcome=None,
-        reason="",
-        unsettled=False,
-        skip=None,
-        until=None,
-        completed_at=None,
-        ended_at=None,
-        context=context,
-    )
+
+def _new_ticket(run: Run) -> dict[str, Any]:
+    policy, options = registry.policy(run.job), run.options or {}
+    routed = run.origin == Origin.ENQUEUE and run.context and json.loads(run.context)["queue"]
+    queue = chosen_queue(policy, options) or routed or expected_queue(policy, options)
+    return {"id": run.pk, "queue": queue, **_placement(policy, run.cursor_id)}
 
 
 def _placement(policy: Policy, cursor_id: int | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Admission, stored context, and the ledger's functions. Release 1 goes on working: nothing that it uses changes."""
 
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -234,6 +235,70 @@ class Migration(migrations.Migration):
                 ("said", models.TextField(db_default="")),
             ],
             options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Bulk",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("verb", models.TextField()),
+                ("filters", models.JSONField(help_text="The search that found its runs, as text.")),
+                ("description", models.TextField(help_text="The same in words.")),
+                ("counted_at", models.DateTimeField()),
+                ("total", models.IntegerField(default=0)),
+                ("kinds", models.JSONField(default=list, help_text="[job, state, count], most first.")),
+                ("confirmed_at", models.DateTimeField(null=True)),
+                ("who", models.TextField(default="")),
+                ("why", models.TextField(default="")),
+                (
+                    "succeeded",
+                    models.BooleanField(default=False, help_text="The finding for uncertain runs that it settles."),
+                ),
+                ("done", models.IntegerField(default=0)),
+                (
+                    "left_alone",
+                    models.IntegerField(default=0, help_text="Runs that changed after the count, or were refused."),
+                ),
+                ("refusal", models.TextField(default="", help_text="The latest reason for refusing one.")),
+                ("held", models.IntegerField(default=0, help_text="Runs that it retried into a pause.")),
+                (
+                    "unsummarised",
+                    models.JSONField(default=list, help_text="[cursor id, job] of each summary that is behind it."),
+                ),
+                ("ended_at", models.DateTimeField(null=True)),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="BulkPart",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("runs", models.JSONField(help_text="Each run's version at the count, by its id.")),
+                (
+                    "bulk",
+                    models.ForeignKey(
+                        db_constraint=False, on_delete=models.DO_NOTHING, related_name="parts", to="teei_jobs.bulk"
+                    ),
+                ),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="JobPause",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("since", models.DateTimeField()),
+                ("until", models.DateTimeField(null=True)),
+                ("who", models.TextField()),
+                ("why", models.TextField()),
+                ("job", models.TextField()),
+                ("origin", models.TextField(db_default="", help_text="If set, it holds only the runs of that origin.")),
+            ],
+            options={
+                "abstract": False,
+                "default_permissions": (),
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["job"], name="teei_pause_of_job")],
+            },
         ),
         migrations.RunPython(create, drop),
         migrations.RunPython(migrations.RunPython.noop, lock),

@@ -26,12 +26,11 @@ from teei.jobs.text import storable
 PART = 1000
 VERBS = ("retry", "cancel", "settle")
 
-LIVE = ("running", "retrying", "waiting")
 UNSETTLED = ("unsettled", RunOutcome.FAILED, RunOutcome.UNDISPATCHED, RunOutcome.SKIPPED, RunOutcome.UNCERTAIN)
 #: The states that each verb may be asked for.
 STATES = {
     "retry": (*UNSETTLED, "settled", RunOutcome.DEGRADED, RunOutcome.CANCELLED, "retrying"),
-    "cancel": LIVE,
+    "cancel": ("waiting", "retrying", "running"),
     "settle": UNSETTLED,
 }
 
@@ -76,8 +75,8 @@ def count(verb: str, runs: QuerySet[Any], filters: Mapping[str, str], descriptio
 def confirm(bulk_id: UUID, *, who: str, why: str = "", succeeded: bool = False) -> None:
     with db.atomic():
         bulk = _locked(bulk_id)
-        if bulk.confirmed_at or bulk.ended_at:
-            raise Refused("That count has already been answered.")
+        if bulk.confirmed_at:
+            raise Refused("That count has already been confirmed.")
         bulk.confirmed_at, bulk.succeeded = db.now(), succeeded
         bulk.who, bulk.why = storable(who, 200), storable(why, 1000)
         bulk.save()
@@ -112,6 +111,11 @@ def stop(bulk_id: UUID) -> Bulk:
         bulk.ended_at = bulk.ended_at or db.now()
         BulkPart.objects.filter(bulk=bulk).delete()
         return _summarised(bulk)
+
+
+def drop_unconfirmed(bulk_id: UUID) -> None:
+    if Bulk.objects.filter(pk=bulk_id, confirmed_at=None).delete()[0]:
+        BulkPart.objects.filter(bulk=bulk_id).delete()
 
 
 def _do(bulk: Bulk, part: BulkPart) -> None:

@@ -13,20 +13,22 @@ from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.text import storable
 
-OLD_WORKERS = "A worker of release 1 is running, and may still start its runs: it knows only pauses of tasks and groups."
+OLD_WORKERS = (
+    "A worker of release 1 is running, and may still start its runs: it knows only pauses of tasks and groups."
+)
 
 
 def pause_job(job: str, *, origin: str = "", until: datetime | None = None, who: str, why: str = "") -> str:
     """Hold back its runs, or those of one origin. Returns what to say in place of "Paused", if that would mislead."""
-    policy, now = _policy(job), db.now()
-    if origin not in ("", *JobPause.ORIGINS):
-        raise Refused(f"A pause holds runs of the origins {', '.join(JobPause.ORIGINS)}. A manual run always passes.")
+    policy, now = _policy(job, origin), db.now()
     if until and until <= now:
         raise Refused(f"{until:%Y-%m-%d %H:%M %Z} has already passed. Give a later time, or none.")
     with db.atomic():
         pauses = _locked(policy, now)
         if longer := longest(pauses.filter(job=policy.name, origin__in=("", origin)), until):
-            return f"{policy.name} is paused already, and that pause stays. {in_full(longer)} To shorten it, resume first."
+            return (
+                f"{policy.name} is paused already, and that pause stays. {in_full(longer)} To shorten it, resume first."
+            )
         pauses.filter(origin=origin).update(until=now)
         signed = {"who": storable(who, 200), "why": storable(why, 1000)}
         # A run that was enqueued before the job was renamed waits under the old name.
@@ -44,7 +46,7 @@ def pause_job(job: str, *, origin: str = "", until: datetime | None = None, who:
 
 def resume_job(job: str, *, origin: str = "", who: str, why: str = "") -> str:
     """End its pauses, or that of one origin. Returns what to say in place of "Resumed", if that would mislead."""
-    policy, now = _policy(job), db.now()
+    policy, now = _policy(job, origin), db.now()
     with db.atomic():
         pauses = _locked(policy, now)
         ended = (pauses.filter(origin=origin) if origin else pauses).update(until=now)
@@ -61,7 +63,9 @@ def resume_job(job: str, *, origin: str = "", who: str, why: str = "") -> str:
     return ""
 
 
-def _policy(job: str) -> Policy:
+def _policy(job: str, origin: str) -> Policy:
+    if origin not in ("", *JobPause.ORIGINS):
+        raise Refused(f"A pause's origin is {' or '.join(JobPause.ORIGINS)}. A manual run always passes.")
     registry.load()
     return registry.policy(job)
 

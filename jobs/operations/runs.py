@@ -58,7 +58,7 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
         elif not run.expired and run.outcome not in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED):
             raise Refused(f"That run's outcome is {run.outcome}. Only a run that ended badly can be retried.")
         else:
-            reopen(run, policy)
+            reopen([run])
             tenancy.keep_its_own(run)
             summarise([(run.cursor_id, run.job)])
         log("retry", run.job, who, why, cursor_id=run.cursor_id, run_id=run_id)

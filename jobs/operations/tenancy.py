@@ -19,11 +19,22 @@ def keep_operators(draft: Draft) -> None:
         _pass_hooks(draft.id)
 
 
+def refusal(run: Run) -> str:
+    """Why it cannot be retried from here, if it cannot."""
+    if (tenant := _tenant_of(run)) and tenants.current() != tenant:
+        return f"That run was started by hand in the tenant {tenant!r}. Retry it from inside that tenant."
+    return ""
+
+
 def keep_its_own(run: Run) -> None:
-    if tenant := ((run.options or {}).get("headers") or {}).get(tenancy.HEADER):
-        if tenants.current() != tenant:
-            raise Refused(f"That run was started by hand in the tenant {tenant!r}. Retry it from inside that tenant.")
+    if reason := refusal(run):
+        raise Refused(reason)
+    if _tenant_of(run):
         _pass_hooks(run.pk)
+
+
+def _tenant_of(run: Run) -> str | None:
+    return ((run.options or {}).get("headers") or {}).get(tenancy.HEADER)
 
 
 def _pass_hooks(run_id: UUID) -> None:

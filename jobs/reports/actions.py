@@ -7,9 +7,11 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from teei.jobs.models import Action
+from teei.jobs import db
+from teei.jobs.models import Action, JobPause
 from teei.jobs.reports.tasks import RowStatus
 from teei.jobs.reports.wording import describe, setting
+from teei.jobs.schedule.clamping import clamped_times
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,16 @@ def on_run(run_id: UUID, most: int) -> list[Action]:
     return list(Action.objects.filter(run=run_id).order_by("-at")[:most])
 
 
-def on_task(name: str, cursor_id: int | None, most: int) -> list[Action]:
-    about = Q(cursor=None, target=name)
+def on_task(name: str, cursor_id: int | None, most: int, job: str = "") -> list[Action]:
+    about = Q(cursor=None, target=name) | Q(cursor=None, run=None, target=job or name)
     if cursor_id:
         about |= Q(cursor=cursor_id)
     return list(Action.objects.filter(about).order_by("-at")[:most])
+
+
+def pauses_of_job(job: str) -> list[JobPause]:
+    with clamped_times():
+        return list(JobPause.reaching_past(db.now()).filter(job=job).order_by("pk"))
 
 
 def overrides(tasks: Sequence[RowStatus]) -> dict[int, list[Override]]:

@@ -3,11 +3,15 @@
 from typing import Any
 from uuid import UUID
 
-from teei.jobs.models import Bulk, BulkPart
+from django.db.models import Count
+
+from teei.jobs.models import Alias, Bulk, BulkPart, Origin, Ticket
 from teei.jobs.reports import history
 
 PAST = {"retry": "Queued {} again.", "cancel": "Cancelled {}.", "settle": "Settled {}."}
-ONLY_UNSETTLED = "Runs that are uncertain, or that someone has settled or cancelled, count only if you ask for that state."
+ONLY_UNSETTLED = (
+    "Runs that are uncertain, or that someone has settled or cancelled, count only if you ask for that state."
+)
 STOP_IT_FIRST = "To stop a job that enqueues itself, pause it first."
 
 
@@ -44,6 +48,15 @@ def newcomers(bulk: Bulk, matching_now: int) -> str:
     if bulk.verb != "cancel" or bulk.rest or not matching_now:
         return ""
     return f"Not cancelled, and matching now: {runs(matching_now)}. {STOP_IT_FIRST}"
+
+
+def pause_would_hold(job: str, origin: str = "") -> str:
+    tickets = Ticket.objects.filter(job__in=Alias.family(job)).exclude(origin=Origin.MANUAL)
+    tickets = tickets.filter(origin=origin) if origin in Origin.values else tickets
+    found = tickets.aggregate(live=Count("pk"), running=Count("claimed_at"))
+    waiting = runs(found["live"] - found["running"])
+    rest = f" It lets the attempts of {runs(found['running'])} finish." * bool(found["running"])
+    return f"A pause of {job} holds back {waiting} now, and any that come.{rest}"
 
 
 def get(bulk_id: UUID) -> Bulk | None:

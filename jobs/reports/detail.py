@@ -46,6 +46,8 @@ def of_run(run_id: UUID, now: datetime) -> RunDetail | None:
     attempts, children = Attempt.objects.filter(run=run_id), history.runs().filter(parent=run_id)
     latest = list(attempts.order_by("-fence")[:MOST_ATTEMPTS])[::-1]
     sweeps = Sweep.objects.filter(run=run_id).defer("route").order_by("pk")
+    first_children = list(children.order_by("pk")[:MOST_CHILDREN])
+    history.add_attempts(first_children)
     return RunDetail(
         run=run,
         live=live.of([run_id], now).get(run_id),
@@ -53,7 +55,7 @@ def of_run(run_id: UUID, now: datetime) -> RunDetail | None:
         earlier=attempts.count() - len(latest),
         sweeps=[(each, list(BadRow.objects.filter(sweep=each).order_by("pk")[:MOST_BAD_ROWS])) for each in sweeps],
         parent=run.parent_id and history.runs().filter(pk=run.parent_id).first(),
-        children=list(children.order_by("pk")[:MOST_CHILDREN]),
+        children=first_children,
         child_count=Run.objects.filter(parent=run_id).count(),
         result=_result(run_id),
     )

@@ -78,6 +78,29 @@ def latest_runs(subject: Subject, most: int) -> list[Any]:
     return sorted(found, key=lambda run: run.created_at)[-most:]
 
 
+def latest_ended(subject: Subject, most: int) -> list[Any]:
+    """The same for runs that have ended. Starting from the last that did, it need not read through a backlog."""
+    if not (last := subject.marker.last_slot):
+        return []
+    ended = runs().exclude(outcome=None)
+    if subject.periodic:
+        scheduled = ended.filter(cursor=subject.cursor_id, origin=Origin.SCHEDULE, slot__lte=last)
+        return list(scheduled.order_by("-slot")[:most])[::-1]
+    ended = ended.filter(created_at__lte=last).order_by("-created_at")
+    found = [run for name in _names(subject) for run in ended.filter(job=name)[:most]]
+    return sorted(found, key=lambda run: run.created_at)[-most:]
+
+
+def add_attempts(runs: Sequence[Any]) -> None:
+    """A run is told of its attempts when it ends. Give those that have not their count so far, and latest error."""
+    alive = {run.pk: run for run in runs if not run.outcome}
+    for run_id, attempt, claimed_at in Ticket.objects.filter(pk__in=alive).values_list("pk", "attempt", "claimed_at"):
+        alive[run_id].last_attempt = attempt - (not claimed_at)
+    errors = Attempt.objects.filter(run__in=list(alive), outcome__in=("failed", "timed_out", "lost", "undispatched"))
+    for run_id, reason in errors.order_by("run_id", "-fence").distinct("run_id").values_list("run_id", "reason"):
+        alive[run_id].reason = reason
+
+
 def latest_by_hand(subject: Subject, most: int) -> list[Any]:
     if not subject.cursor_id:
         return []

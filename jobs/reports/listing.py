@@ -55,13 +55,14 @@ def runs_of_job(name: str, most: int) -> list[dict[str, Any]]:
 def _latest(runs: Iterable[Any], most: int) -> list[dict[str, Any]]:
     latest = sorted(runs, key=lambda run: run.slot, reverse=True)[:most]
     alive = live.of([run.pk for run in latest if not run.outcome], db.now())
+    history.add_attempts(latest)
     return [_describe(run, alive.get(run.pk)) for run in latest]
 
 
 def _describe(run: Any, alive: live.LiveRun | None) -> dict[str, Any]:
     return {
         **{key: getattr(run, key) for key in ("id", "slot", "slots", "origin")},
-        "reason": run.reason or (alive.waits_for if alive else ""),
+        "reason": (alive and alive.waits_for) or run.reason,
         "outcome": run.outcome or (alive.word if alive else "waiting"),
-        "attempts": alive.attempt - (not alive.running) if alive else run.last_attempt,
+        "attempts": run.last_attempt,
     }

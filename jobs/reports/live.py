@@ -31,7 +31,8 @@ WHERE %s::jsonb -> s.state ->> (t.attempt > 1)::int = %s
 LIVE_RUNS = """
 SELECT t.run_id, s.state, s.obstacle, t.send_error, t.queue, t.lane, t."group", t.fence, t.attempt,
     greatest(t.due_at, least(t.slot, %(now)s)) AS due_at,
-    t.started_at, t.claimed_at, t.lease_until, t.deadline, t.worker, t.task_id
+    t.started_at, t.claimed_at, t.lease_until, t.deadline, t.worker,
+    CASE WHEN t.claimed_at IS NULL THEN coalesce(t.message_id, t.run_id)::text ELSE t.task_id END AS task_id
 FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s WHERE t.run_id = ANY(%(ids)s::uuid[])
 """
 
@@ -63,6 +64,7 @@ class LiveRun:
     lease_until: datetime | None
     deadline: datetime | None
     worker: str
+    #: Of the message that it runs from, or that it will be sent in. Empty if it runs inline.
     task_id: str
 
     @property
@@ -87,6 +89,13 @@ class LiveRun:
 def of(run_ids: list[UUID], now: datetime) -> dict[UUID, LiveRun]:
     """Those of these runs that have not ended."""
     return {row["run_id"]: LiveRun(**row) for row in db.rows(LIVE_RUNS, ids=run_ids, now=now)}
+
+
+def held_by_pause(run_id: UUID) -> str:
+    """A sentence, if it is."""
+    run = of([run_id], db.now()).get(run_id)
+    held = {"group paused": "group", "job paused": "job", "paused": "periodic task"}.get((run and run.obstacle) or "")
+    return f"It waits for the pause of its {held} to end." if held else ""
 
 
 def word_of_run() -> RawSQL:

@@ -19,7 +19,9 @@ from teei.jobs.timetable import Timetable
 LATEST_PAUSES = """
 SELECT DISTINCT ON (cursor_id, "group") * FROM teei_jobs_pause ORDER BY cursor_id, "group", until DESC, id DESC
 """
-LATEST_JOB_PAUSES = "SELECT DISTINCT ON (job, origin) * FROM teei_jobs_jobpause ORDER BY job, origin, until DESC, id DESC"
+LATEST_JOB_PAUSES = (
+    "SELECT DISTINCT ON (job, origin) * FROM teei_jobs_jobpause ORDER BY job, origin, until DESC, id DESC"
+)
 
 #: A cursor's id, a group's name, or a job's name with an origin.
 Scope = int | str | tuple[str, str] | None

@@ -151,7 +151,10 @@ REMOVALS = {
     "giving back": replaced("compat.redis_unacked.Receipts._write", lambda *_: None),
     "dropping timers": replaced("compat.timers.drop_cancelled", lambda _: None),
     "hiding arguments": replaced("compat.sentry._without_arguments", lambda event, hint: event),
-    # The admin
+    "pausing a job": lambda: edited_function("teei_jobs_state_v1", "WHERE p.job = t.job", "WHERE false"),
+    "passing over a paused job": lambda: edited_function("teei_jobs_admit_v1", "paused,job paused}", "paused}"),
+    # Operators
+    "leaving changed runs alone": replaced("operations.bulk_parts.is_unchanged", lambda *_: True),
     "submitting once": replaced("ledger.submissions.earlier", lambda _: None),
     "acting on what was shown": replaced("admin.operation.Operation.require_as_shown", lambda *_: None),
 }

@@ -2,13 +2,14 @@
 "use strict";
 (async () => {
     const form = document.getElementById("teei-advance");
-    if (!form?.hasAttribute("data-goes-on")) return;
+    if (!form) return;
 
     const progress = document.getElementById("teei-progress"), stale = document.getElementById("teei-stale");
-    const body = new URLSearchParams([...new FormData(form), ["_continue", ""]]);
+    const body = new URLSearchParams([...new FormData(form), ["_continue", ""]]), button = form.elements._continue;
+    if (!form.hasAttribute("data-goes-on")) await new Promise((pressed) => (button.onclick = (event) => pressed(event.preventDefault())));
+    button.remove();
     let stopped = false;
     form.addEventListener("submit", () => (stopped = true));
-    form.elements._continue.remove();
 
     while (!stopped) {
         const response = await fetch(location.pathname, { method: "POST", body }).catch(() => null);

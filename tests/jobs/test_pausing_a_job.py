@@ -1,0 +1,114 @@
+from datetime import timedelta
+
+import pytest
+from celery.schedules import crontab
+from django.core.management import CommandError
+from django.db import transaction
+
+from teei.health import verdicts
+from teei.jobs import operations
+from teei.jobs.models import JobPause, Node, Run, Ticket
+from teei.jobs.operations import bulk
+from teei.jobs.reports import snapshot
+from tests.club.tasks import keyed, note
+from tests.jobs.operating import ended, endless, jobs, live_runs
+from tests.messages.test_admission import ROWS_READ
+from tests.support import driver
+from tests.support.engine import SimulatedBeat, entry, ledger
+
+pytestmark = pytest.mark.django_db
+GUARDED = pytest.mark.parametrize("guarded", [True, False], ids=["guarded", "control"])
+
+
+@GUARDED
+def test_a_job_that_enqueues_itself_is_stopped_by_a_pause_and_a_cancel(worker, remove_guard, guarded):
+    guarded or remove_guard("pausing a job")
+    endless.enqueue()
+    worker.run_next()
+    assert "holds back 1 run now" in jobs("pause", "endless", "--yes")
+    assert (worker.run_next() == []) is guarded
+    assert Run.objects.count() == (2 if guarded else 3)
+    jobs("cancel", "endless", "--expect", 1)
+    jobs("resume", "endless")
+    assert (worker.run_due(), live_runs()) == ([], 0)
+
+
+def test_cancel_alone_says_that_more_have_come(worker, monkeypatch):
+    endless.enqueue()
+    confirm = bulk.confirm
+    monkeypatch.setattr(bulk, "confirm", lambda *args, **kwargs: (worker.run_next(), confirm(*args, **kwargs)))
+    said = jobs("cancel", "endless", "--yes")
+    assert "Left 1 run alone" in said
+    assert "matching now: 1 run. To stop a job that enqueues itself, pause it first." in said
+
+
+def test_it_holds_only_that_job_lets_a_manual_run_pass_and_ends_by_itself(worker):
+    with pytest.raises(CommandError, match="Pass --yes"):
+        jobs("pause", "note")
+    operations.pause_job(note.name, until=driver.now() + timedelta(hours=1), who="ann")
+    held = note.enqueue()
+    keyed.enqueue("other")
+    jobs("run", "note", "--enqueue")
+    assert worker.run_due() == ["succeeded"] * 2
+    assert driver.states() == {held.id: ("blocked", "job paused")}
+    JobPause.objects.update(until=driver.now())
+    assert worker.run_due() == ["succeeded"]
+
+
+@pytest.mark.parametrize(
+    ("origin", "skipped", "held"), [("", True, True), ("enqueue", False, True), ("schedule", True, False)]
+)
+def test_slots_are_skipped_and_health_shows_the_pause(worker, origin, skipped, held):
+    beat = SimulatedBeat({"hourly": entry(crontab(0), "note")}).tick()
+    jobs("pause", "--job", "note", "--origin", origin, "--yes", "--who", "ann", "--why", "Runaway")
+    run = note.enqueue()
+    beat.tick(driver.now() + timedelta(hours=1))
+    assert (ledger("hourly")[-1][1] == "paused", driver.state(run.id) == "blocked") == (skipped, held)
+    assert Run.objects.filter(reason__contains="Runaway").exists() is skipped
+    report = verdicts.assess(snapshot.take())
+    for key, paused in (
+        (f"cursor:{Run.objects.get(origin='schedule').cursor_id}", skipped),
+        (f"job:{note.name}", held),
+    ):
+        assert (report.verdict(key).state == "paused") is ("by ann: Runaway" in report.verdict(key).reason) is paused
+
+
+def test_the_longer_pause_stays_and_a_resume_says_what_still_holds():
+    SimulatedBeat({"hourly": entry(crontab(0), "note")}).tick()
+    jobs("pause", "note", "--yes", "--who", "ann")
+    assert "that pause stays" in jobs("pause", "note", "--origin", "enqueue", "--until", "2999-01-01", "--yes")
+    assert JobPause.objects.values_list("who", "until").get() == ("ann", None)
+    with pytest.raises(CommandError, match="paused with its job"):
+        jobs("resume", "hourly")
+    jobs("pause", "--group", "default")
+    assert "still held. Its group" in jobs("resume", "note")
+    with pytest.raises(CommandError, match="no such pause"):
+        jobs("resume", "note")
+
+
+def test_a_retry_into_a_pause_says_that_it_waits():
+    ended(note, 3)
+    jobs("pause", "note", "--yes")
+    assert "It waits for the pause of its job" in jobs("retry", Run.objects.first().pk)
+    assert "A pause held 2 runs back" in jobs("retry", "note", "--yes")
+
+
+def test_it_warns_while_a_worker_of_release_1_is_alive(worker):
+    worker.register()
+    assert "release 1" not in jobs("pause", "keyed", "--yes")
+    Node.objects.update(demand=None)
+    assert "A worker of release 1" in jobs("pause", "note", "--yes")
+
+
+@GUARDED
+def test_admission_neither_reads_nor_parks_a_paused_backlog(worker, remove_guard, guarded):
+    guarded or remove_guard("passing over a paused job")
+    driver.store(note, 1)
+    driver.multiply(note, 2000)
+    driver.store(keyed, 1)
+    operations.pause_job(note.name, who="ann")
+    with transaction.atomic():
+        before = driver.sql(ROWS_READ)[0]["rows"]
+        assert [message.job for message in driver.admit()] == [keyed.name]
+        read = driver.sql(ROWS_READ)[0]["rows"] - before
+    assert (read < 100 and not Ticket.objects.filter(parked=True).exists()) is guarded
