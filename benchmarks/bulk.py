@@ -14,6 +14,7 @@ from itertools import pairwise
 from unittest import mock
 
 import django
+import psutil
 
 from teei.stack.servers import Postgres
 
@@ -53,6 +54,7 @@ def fill(count, *, failed):
 def measure(title, verb, count):
     from django.core.management import call_command
 
+    from teei.jobs import db
     from teei.jobs.operations import bulk
 
     advance, out, marks = bulk.advance, StringIO(), []
@@ -61,14 +63,20 @@ def measure(title, verb, count):
         marks.append(time.perf_counter())
         return advance(bulk_id, watch=lambda _: marks.append(time.perf_counter()))
 
-    started, cpu = time.perf_counter(), time.process_time()
+    server = psutil.Process(db.rows("SELECT pg_backend_pid() AS pid")[0]["pid"])
+
+    def cpu_so_far():
+        return time.process_time() + sum(server.cpu_times()[:2])
+
+    started, cpu = time.perf_counter(), cpu_so_far()
     with mock.patch.object(bulk, "advance", timed):
         call_command("jobs", verb, JOB, "--expect", str(count), stdout=out, stderr=out)
-    ended, cpu = time.perf_counter(), time.process_time() - cpu
+    ended, cpu = time.perf_counter(), cpu_so_far() - cpu
     assert f"{count:,} runs" in out.getvalue().splitlines()[-1], out.getvalue()
     longest = max(after - before for before, after in pairwise(marks))
     print(
-        f"{title}: {ended - started:.1f} s (Python's CPU {cpu:.1f} s). The count {marks[0] - started:.1f} s, "
+        f"{title}: {ended - started:.1f} s ({cpu:.1f} s of CPU, PostgreSQL's included). "
+        f"The count {marks[0] - started:.1f} s, "
         f"the longest of {len(marks) - 1} parts {longest:.2f} s, the summary {ended - marks[-1]:.1f} s",
         flush=True,
     )

@@ -103,7 +103,7 @@ def _scope(task: PeriodicTask | None, group: str | None, must_exist: bool = True
         raise Refused("Name either a periodic task or a group.")
     if task:
         return {"cursor_id": cursor_of(task).pk}, task.name
-    group = conf.tidy(group or "")
+    group = storable(conf.tidy(group or ""), 1000)
     if must_exist and group not in (known := registry.groups()):
         raise Refused(f"No job is in a group called {group!r}.{suggest(group, known)}")
     return {"group": group}, f"Group {group}"

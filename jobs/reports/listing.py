@@ -62,7 +62,7 @@ def _latest(runs: Iterable[Any], most: int) -> list[dict[str, Any]]:
 def _describe(run: Any, alive: live.LiveRun | None) -> dict[str, Any]:
     return {
         **{key: getattr(run, key) for key in ("id", "slot", "slots", "origin")},
-        "reason": (alive and alive.waits_for) or run.reason,
+        "reason": f"{alive.waits_for} {run.reason}".strip() if alive else run.reason,
         "outcome": run.outcome or (alive.word if alive else "waiting"),
         "attempts": run.last_attempt,
     }

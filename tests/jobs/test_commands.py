@@ -97,7 +97,7 @@ def test_run_needs_force_where_it_is_not_armed(beat, settings):
         (["pause", "Hourly noet"], "Did you mean 'Hourly note'"),
         (["list", "Hourly noet"], "Did you mean 'Hourly note'"),
         (["pause", "--group", "defualt"], "Did you mean 'default'"),
-        (["pause"], "either a periodic task or a group"),
+        (["pause"], "either a periodic task, a job or a group"),
         (["pause", "hourly note", "--until", "2020-01-01"], "already passed"),
         (["pause", "hourly note", "--until", "01/02/2030"], "Write it like"),
         (["resume", "hourly note"], "is not paused"),

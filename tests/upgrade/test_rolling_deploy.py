@@ -225,6 +225,18 @@ class TestNewOwnerWithOldWorkers(Promises):
         assert_sweep_resumed(f"greeted {tag}")
         assert sorted(notes(tag)) == [f"{tag} new", f"{tag} old", f"{tag} stuck"]
 
+    def test_a_jobs_pause_holds_only_what_release_1_does_not_send_itself(self, fleet, tag):
+        job = ("--job", "tests.upgrade.tasks.keyed")
+        assert "A worker of release 1" in fleet.new.command("jobs", "pause", *job, "--yes")
+        try:
+            held = fleet.new.enqueue("keyed", f"{tag} held")
+            succeed(fleet.old.enqueue("keyed", f"{tag} sent by release 1"))
+            let_the_owner_look(fleet)
+            assert driver.states()[held] == ("blocked", "job paused")
+        finally:
+            fleet.new.command("jobs", "resume", *job)
+        succeed(held)
+
 
 class TestOldOwnerWithNewWorkers(Promises):
     owner, workers = "old", ("new",)
