@@ -6,7 +6,6 @@ from teei.jobs.models import Attempt
 from tests.club.tasks import keyed
 from tests.faults.evidence import left_open
 from tests.support import driver, seams
-from tests.support.driver import LONG_AGO
 from tests.support.waiting import until
 
 
@@ -28,14 +27,6 @@ def test_no_attempt_is_reaped_until_the_database_has_been_back_for_a_whole_lease
     now = driver.now()
     driver.reap(now, reachable_since=now - timedelta(seconds=back_for))
     assert Attempt.objects.exists() == reaped
-
-
-@pytest.mark.parametrize(("unseen_for", "is_outage"), [(1, False), (60, True)])
-def test_a_database_that_hung_without_restarting_counts_as_having_been_away(worker, unseen_for, is_outage):
-    beat, start = driver.candidate(), driver.now() + timedelta(hours=1)
-    driver.reachable_since(beat, start)
-    now = start + timedelta(seconds=unseen_for)
-    assert driver.reachable_since(beat, now) == (now if is_outage else LONG_AGO)
 
 
 def test_a_role_that_may_not_end_a_frozen_transaction_is_told_what_to_grant(silent, tune, caplog):

@@ -11,7 +11,7 @@ from teei.jobs.beat import Scheduler
 from teei.jobs.models import Cursor, Run
 from teei.jobs.policies import registry
 from teei.schedule import GROUPS, PINNED
-from tests.support.engine import LONG_AGO, SimulatedBeat, at
+from tests.support.engine import SimulatedBeat, at
 from tests.teei.environments import load
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -85,7 +85,7 @@ def simulate(table, minutes):
     beat = SimulatedBeat(table).tick(MIDNIGHT - timedelta(seconds=1))
     # No entry has two slots within five minutes. If one did, it would lose a run here, and the test would fail.
     for minute in range(4, minutes, 5):
-        beat.owner.make_pass(MIDNIGHT + timedelta(minutes=minute), LONG_AGO)
+        beat.owner.make_pass(MIDNIGHT + timedelta(minutes=minute))
         # Runs that no worker takes are folded into ranges of skips, so each is read as it appears.
         for name, slot in Run.objects.filter(outcome=None, skip=None, cursor__name__in=table).values_list(
             "cursor__name", "slot"
