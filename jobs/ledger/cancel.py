@@ -21,20 +21,31 @@ from teei.jobs.text import storable
 NOBODY = "a Celery command, as from Flower"
 
 # A slot that has had an attempt is left to `cancel_run`, whose signal closes its check-in.
+LOCK_WAITING = """
+SELECT run_id, cursor_id, job, started_at FROM teei_jobs_ticket
+WHERE run_id = ANY(%(ids)s::uuid[]) AND claimed_at IS NULL AND (started_at IS NULL OR origin <> 'schedule')
+FOR UPDATE SKIP LOCKED
+"""
+
+# Else `finish` would work out the summary again for each run that was being retried.
+DROP_SETBACKS = "DELETE FROM teei_jobs_setback WHERE run_id = ANY(%(ids)s::uuid[]) AND failed RETURNING run_id"
+
 CANCEL_WAITING = """
-WITH waiting AS MATERIALIZED (
-    SELECT run_id, fence, job, started_at FROM teei_jobs_ticket
-    WHERE run_id = ANY(%(ids)s::uuid[]) AND claimed_at IS NULL AND (started_at IS NULL OR origin <> 'schedule')
-    ORDER BY cursor_id, job, run_id DESC FOR UPDATE SKIP LOCKED
-)
-SELECT run_id, job, started_at FROM waiting
-WHERE teei_jobs_finish_v1(run_id, fence, 'cancelled', %(reason)s, cut_off => true)
+SELECT count(teei_jobs_finish_v1(run_id, fence, 'cancelled', %(reason)s, cut_off => true))
+FROM teei_jobs_ticket WHERE run_id = ANY(%(ids)s::uuid[])
 """
 
 
-def cancel_waiting(run_ids: Sequence[UUID], reason: str) -> list[dict[str, Any]]:
-    """End those of these runs that nothing holds, in one statement that waits for no ticket. Returns them."""
-    return db.rows(CANCEL_WAITING, ids=list(run_ids), reason=storable(reason.strip(), 500))
+def cancel_waiting(run_ids: Sequence[UUID], reason: str) -> tuple[list[dict[str, Any]], set[tuple[int | None, str]]]:
+    """Inside a transaction, end those of these runs that nothing holds. It waits for no ticket.
+
+    Returns them, and what the caller must pass to `summarise`.
+    """
+    waiting = db.rows(LOCK_WAITING, ids=list(run_ids))
+    ids = [row["run_id"] for row in waiting]
+    counted = {row["run_id"] for row in db.rows(DROP_SETBACKS, ids=ids)}
+    db.rows(CANCEL_WAITING, ids=ids, reason=storable(reason.strip(), 500))
+    return waiting, {(row["cursor_id"], row["job"]) for row in waiting if row["run_id"] in counted}
 
 
 def cancel_run(tickets: QuerySet[Ticket], reason: str, *, who: str, why: str) -> bool:

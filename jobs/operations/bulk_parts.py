@@ -101,11 +101,11 @@ def _settle(ids: list[UUID], succeeded: bool) -> Result:
 
 def _cancel(bulk: Bulk, ids: list[UUID], *, alone: bool, running_too: bool) -> Result:
     reason = f"Cancelled by {bulk.who}. {bulk.why}"
-    cancelled = cancel_waiting(ids, reason)
+    cancelled, changed = cancel_waiting(ids, reason)
     for row in cancelled:
         if not row["started_at"] and registry.policy(row["job"]).may_lock_when_sent:
             locks.free_on_commit(row["run_id"])
-    result = Result([row["run_id"] for row in cancelled])
+    result = Result([row["run_id"] for row in cancelled], changed=changed)
     rest = Ticket.objects.filter(pk__in=set(ids) - set(result.to_log))
     rest = rest if running_too else rest.filter(claimed_at=None)
     if not alone:  # Ending an attempt may mean a wait, during which no other run should be locked.

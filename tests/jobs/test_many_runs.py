@@ -148,6 +148,14 @@ def test_settling_brings_the_summary_up_to_date_and_spares_uncertain_runs():
     assert (RunSummary.objects.get().failures, Run.objects.filter(outcome="succeeded").count()) == (0, 2)
 
 
+def test_cancelling_retries_takes_them_out_of_the_summary():
+    ended(note, 2, "failed", "Another")
+    ended(note, 9)
+    jobs("retry", "--error", "refused", "--expect", 9)
+    jobs("cancel", "note", "--expect", 9)
+    assert RunSummary.objects.values_list("failures", "error").get() == (2, "Another")
+
+
 @pytest.mark.parametrize("verb", bulk.VERBS)
 def test_a_transaction_takes_one_part_in_the_same_statements_whatever_its_size(monkeypatch, verb):
     driver.store(note, 60)
