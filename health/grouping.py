@@ -23,17 +23,19 @@ def shared_key(subject: Subject, error: str, cause: str) -> str:
     return _key(subject.job, _gist(error) or cause)
 
 
-def groups(keyed: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
-    """Those that have company, by their key."""
-    found = defaultdict(list)
-    for key, each in keyed:
+def groups(keyed: Iterable[tuple[str, Subject, T]]) -> dict[str, list[T]]:
+    """Those whose subjects have company, by their key."""
+    found, several = defaultdict(list), set()
+    for key, subject, each in keyed:
+        if subject.alike or key in found:
+            several.add(key)
         found[key].append(each)
-    return {key: members for key, members in found.items() if len(members) > 1}
+    return {key: members for key, members in found.items() if key in several}
 
 
 def reason(members: Sequence[Subject], example: Subject, its_reason: str) -> str:
-    periodic = sum(member.periodic for member in members)
-    who = f"{periodic:,} of its periodic tasks" + " and its enqueued runs" * (periodic < len(members))
+    periodic = sum(member.periodic + len(member.alike) for member in members)
+    who = f"{periodic:,} of its periodic tasks" + " and its enqueued runs" * any(not each.periodic for each in members)
     return f"{who} have the same trouble. One is {example.name!r}: {its_reason}"
 
 

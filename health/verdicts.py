@@ -12,7 +12,8 @@ from teei.health.judging.lateness import lateness
 from teei.health.judging.machinery import Machinery
 from teei.health.judging.outcomes import all_well, troubles
 from teei.health.wording import sentence
-from teei.jobs.reports.snapshot.facts import Snapshot, Subject
+from teei.jobs.reports.snapshot.facts import UNREADABLE, Snapshot, Subject
+from teei.jobs.text import summary
 
 LAST = ("last_run", "last_completed", "last_success", "last_degraded")
 
@@ -113,13 +114,13 @@ def assess(snapshot: Snapshot) -> Assessment:
     affected: dict[str, list[str]] = {}
     verdicts = []
     for subject in snapshot.subjects:
-        found, key = _judge(subject, machinery), subject.key
+        (found, due), key = _judge_or_say_why_not(subject, machinery), subject.key
         if (obstacle := found.obstacle) and obstacle.key:
             key = obstacle.key
-            affected.setdefault(key, []).append(subject.name)
+            affected.setdefault(key, []).extend(subject.names)
             if key not in problems or _weight(found) > _weight(problems[key]):
                 problems[key] = _problem(obstacle, found.severity, found.quiet)
-        reason, due = sentence(found.clause), _next_due(subject, found)
+        reason = sentence(found.clause)
         verdicts.append(
             Verdict(subject, found.state, found.severity, found.cause, reason, due, key, found.quiet, found.error)
         )
@@ -132,11 +133,24 @@ def assess(snapshot: Snapshot) -> Assessment:
     )
 
 
+def _judge_or_say_why_not(subject: Subject, machinery: Machinery) -> tuple[Finding, datetime | None]:
+    """With when it is next due. A row that makes no sense spoils only its own verdict."""
+    error = subject.unreadable
+    if not error:
+        try:
+            found = _judge(subject, machinery)
+            return found, _next_due(subject, found)
+        except UNREADABLE as raised:
+            error = summary(raised)
+    clause = f"it cannot be judged, because what is stored about it cannot be read: {error}"
+    return Finding(State.UNKNOWN, Severity.CRITICAL, Cause.UNREADABLE, clause, error=error), None
+
+
 def _share_causes(verdicts: list[Verdict]) -> list[Problem]:
     """One problem for the periodic tasks that have one job and error. It points their verdicts at it."""
     problems, ok = [], Severity.OK
     own = (
-        (v.shared_key, place)
+        (v.shared_key, v.subject, place)
         for place, v in enumerate(verdicts)
         if v.severity != ok and v.incident_key == v.subject.key
     )
@@ -146,7 +160,8 @@ def _share_causes(verdicts: list[Verdict]) -> list[Problem]:
             verdicts[place] = member._replace(incident_key=key)
         members.sort(key=lambda member: member.subject.name)
         worst = max(members, key=_weight)
-        names, keys = tuple(each.subject.name for each in members), tuple(each.subject.key for each in members)
+        names = tuple(sorted(name for each in members for name in each.subject.names))
+        keys = tuple(its for each in members for its in each.subject.keys)
         reason = grouping.reason([each.subject for each in members], worst.subject, worst.reason)
         problems.append(
             Problem(key, worst.subject.job, worst.cause, worst.severity, reason, names, worst.quiet, key, keys)

@@ -191,7 +191,7 @@ class Tracker:
 
     @cached_property
     def _unwell(self) -> set[str]:
-        return {verdict.name for verdict in self._assessment.verdicts if verdict.severity != Severity.OK}
+        return {name for v in self._assessment.verdicts if v.severity != Severity.OK for name in v.subject.names}
 
     @cached_property
     def _faults(self) -> list[tuple[int, set[str]]]:
