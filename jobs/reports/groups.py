@@ -7,7 +7,7 @@ from datetime import datetime
 from django.db.models import Count
 
 from teei.jobs import conf
-from teei.jobs.models import Pause
+from teei.jobs.models import BasePause
 from teei.jobs.policies import registry
 from teei.jobs.reports.status import Restraints
 from teei.jobs.schedule import rows
@@ -20,7 +20,7 @@ NAMED = 12
 @dataclass(frozen=True)
 class Group:
     name: str
-    pause: Pause | None
+    pause: BasePause | None
     #: Every job in it, and the plain tasks that are scheduled or have options.
     jobs: list[str]
     #: How many periodic tasks it has, and the id, name and `enabled` of the first.
