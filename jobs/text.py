@@ -1,6 +1,6 @@
 """Text on its way into a column, a log line or an error."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -22,6 +22,10 @@ def summary(error: BaseException) -> str:
     except Exception:
         first_line = "(its __str__ raises)"
     return storable(f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__, 500)
+
+
+def some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:

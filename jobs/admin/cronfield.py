@@ -1,6 +1,7 @@
 """One form field for a whole cron line and its zone, which shows what it means before it is saved."""
 
 import re
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,7 @@ from django_celery_beat.models import CrontabSchedule
 
 from teei.jobs import db
 from teei.jobs.schedule import rows
+from teei.jobs.schedule.slots import INSTANT
 from teei.jobs.timetable import BadSchedule
 from teei.jobs.timetable.cron import Cron
 from teei.jobs.timetable.cronline import DAY_NAMES, FIELDS, LONGEST_LINE, MONTH_NAMES, CronLine, tidy
@@ -82,15 +84,18 @@ def as_columns(cron: Cron) -> dict[str, Any]:
     return {**{column: values.text for column, values in zip(rows.CRON, cron.line, strict=True)}, "timezone": cron.zone}
 
 
-def preview(text: str, default_zone: str) -> dict[str, Any]:
-    """The context of preview.html."""
+def preview(text: str, default_zone: str, limits: Mapping[str, Any]) -> dict[str, Any]:
+    """The context of preview.html. `limits` may have the task's `start_time`, `expires` and `one_off`."""
     if not text.strip():
         return {}
     try:
         cron = read(text, default_zone)
     except BadSchedule as error:
         return {"problem": str(error)}
-    slots = islice(cron.between(db.now(), rows.NEVER), FIRINGS)
+    now = db.now()
+    start = min(max(now, (limits.get("start_time") or now) - INSTANT), rows.NEVER)
+    end = min((limits.get("expires") or rows.NEVER) - INSTANT, rows.NEVER)
+    slots = islice(cron.between(start, end), 1 if limits.get("one_off") else FIRINGS)
     return {
         "words": cron.words(),
         "needs_both_days": cron.line.needs_both_days,
@@ -102,6 +107,7 @@ def preview(text: str, default_zone: str) -> dict[str, Any]:
 class CronInput(forms.TextInput):
     template_name = "teei_jobs/cron_input.html"
     default_zone = "UTC"
+    limits: Mapping[str, Any] = {}
 
     class Media:
         css = {"all": ["teei_jobs/schedules.css"]}
@@ -109,7 +115,7 @@ class CronInput(forms.TextInput):
 
     def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
         context = super().get_context(name, value, attrs)
-        found = preview(value or "", self.default_zone)
+        found = preview(value or "", self.default_zone, self.limits)
         if (attrs or {}).get("aria-invalid"):  # The form shows that error already.
             found.pop("problem", None)
         return {**context, "preview": found, "default_zone": self.default_zone}

@@ -1,27 +1,30 @@
 """The admin of periodic tasks."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin, messages
-from django.db.models import F, Prefetch, QuerySet
+from django.db.models import Model, Prefetch, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
 from teei.jobs import conf, db
 from teei.jobs.admin import columns, edits
-from teei.jobs.admin.forms import PeriodicTaskForm
+from teei.jobs.admin.forms import CALL, TIMING, PeriodicTaskForm
 from teei.jobs.admin.pages import Pages
+from teei.jobs.admin.row_admin import RowAdmin
 from teei.jobs.admin.schedules import CronPreview, loadable
 from teei.jobs.admin.task_operations import MOST_TARGETS, RunNow
 from teei.jobs.reports import actions
 from teei.jobs.reports.tasks import statuses
+from teei.jobs.schedule import rows
 
 Tasks = QuerySet[PeriodicTask]
 #: They are no columns, so a page that is read-only has nothing to show for them.
 FORM_ONLY = ("regtask", "cron", "why")
 
 
-class PeriodicTaskAdmin(CronPreview, Pages):
+class PeriodicTaskAdmin(CronPreview, Pages, RowAdmin):
     form = PeriodicTaskForm
     change_form_template = "teei_jobs/task_form.html"
     change_list_template = "teei_jobs/task_list.html"
@@ -61,7 +64,7 @@ class PeriodicTaskAdmin(CronPreview, Pages):
 
     def get_queryset(self, request: HttpRequest) -> Tasks:
         crontabs = Prefetch("crontab", loadable(CrontabSchedule.objects.using(conf.database())))
-        tasks = super().get_queryset(request).using(conf.database())
+        tasks = super().get_queryset(request)
         return tasks.select_related("interval", "solar", "clocked").prefetch_related(crontabs)
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[columns.TaskList]:
@@ -77,6 +80,11 @@ class PeriodicTaskAdmin(CronPreview, Pages):
             for title, options in super().get_fieldsets(request, obj)
             if (fields := [name for name in options["fields"] if name not in hidden])
         ]
+
+    def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
+        """Django would hand the text of an address to a widget that takes only a time."""
+        initial = super().get_changeform_initial_data(request)
+        return {name: value for name, value in initial.items() if name not in rows.TIMES}
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         return super().formfield_for_foreignkey(db_field, request, using=conf.database(), **kwargs)
@@ -96,19 +104,15 @@ class PeriodicTaskAdmin(CronPreview, Pages):
         return super().render_change_form(request, context, *args, **kwargs)
 
     def save_model(self, request: HttpRequest, obj: PeriodicTask, form: Any, change: bool) -> None:
-        with edits.recorded(request, [obj.pk] if change else [], form.cleaned_data.get("why", "")):
-            form.store()
-        (status,) = statuses(db.now(), [obj.pk])
-        if status.problem:
-            messages.warning(request, f"{obj.name} cannot be scheduled. {status.problem}")
+        self.store(request, form, [obj.pk] if change else [])
+        for warning in form.warnings():
+            messages.warning(request, f"“{obj.name}”: {warning}")
+        changed = set(form.changed_data)
+        if changed & TIMING or (obj.enabled and changed & {"enabled", "queue", *CALL}):
+            edits.say_what_holds(request, [obj.pk])
 
-    def delete_model(self, request: HttpRequest, obj: PeriodicTask) -> None:
-        self.delete_queryset(request, self.get_queryset(request).filter(pk=obj.pk))
-
-    def delete_queryset(self, request: HttpRequest, queryset: Tasks) -> None:
-        if any(task.cursor.is_pinned for task in statuses(db.now(), queryset.values_list("pk", flat=True))):
-            messages.warning(request, "Beat restores a pinned task. To stop one, disable it or remove its entry.")
-        super().delete_queryset(request, queryset)
+    def tasks_of(self, objects: Iterable[Model]) -> Tasks:
+        return rows.periodic_tasks().filter(pk__in=[task.pk for task in objects])
 
     @admin.action(description="Run selected tasks", permissions=["operate"])
     def run_tasks(self, request: HttpRequest, queryset: Tasks) -> HttpResponse | None:
@@ -136,20 +140,15 @@ class PeriodicTaskAdmin(CronPreview, Pages):
 
     @admin.action(description="Enable selected tasks", permissions=["change"])
     def enable_tasks(self, request: HttpRequest, queryset: Tasks) -> None:
-        self._set_enabled(request, queryset, True, "Enabled")
+        edits.switch(request, list(queryset), [])
 
     @admin.action(description="Disable selected tasks", permissions=["change"])
     def disable_tasks(self, request: HttpRequest, queryset: Tasks) -> None:
-        self._set_enabled(request, queryset, False, "Disabled")
+        edits.switch(request, [], list(queryset))
 
     @admin.action(description="Toggle activity of selected tasks", permissions=["change"])
-    def toggle_tasks(self, request: HttpRequest, queryset: Tasks) -> None:
-        self._set_enabled(request, queryset, ~F("enabled"), "Toggled")
+    def toggle_tasks(self, request: HttpRequest, queryset: Tasks) -> HttpResponse:
+        return self._ask(request, "toggle", queryset)
 
     def _ask(self, request: HttpRequest, name: str, queryset: Tasks) -> HttpResponse:
         return self.operate(request, name, list(queryset[: MOST_TARGETS + 1]), request.get_full_path())
-
-    def _set_enabled(self, request: HttpRequest, queryset: Tasks, enabled: Any, verb: str) -> None:
-        with edits.recorded(request, queryset.values_list("pk", flat=True)):
-            count = queryset.update(enabled=enabled)
-        messages.success(request, f"{verb} {count:,} task(s).")

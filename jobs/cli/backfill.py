@@ -12,6 +12,7 @@ from django.core.management.base import BaseCommand
 
 from teei.jobs import operations
 from teei.jobs.cli import common
+from teei.jobs.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,7 +32,7 @@ def handle(command: BaseCommand, name: str, start: str, end: str, dry_run: bool,
     done = operations.backfill(task, first, last, dry_run=dry_run, force=force, **common.signature(options))
     slots = [slot.astimezone(zone).isoformat() for slot in done.slots]
     if done.warning:
-        command.stderr.write(done.warning)
+        command.stderr.write(printable(done.warning))
     if options["json"]:
         command.stdout.write(json.dumps({"slots": slots, "left_out": done.left_out, "queued": not dry_run}, indent=2))
         return

@@ -4,7 +4,7 @@ import getpass
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
-from datetime import MAXYEAR, MINYEAR, datetime, time, timedelta, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
 from uuid import UUID
 
 from dateutil import parser as dates
@@ -14,6 +14,7 @@ from django_celery_beat.models import PeriodicTask
 
 from teei.jobs.errors import Refused
 from teei.jobs.reports import search
+from teei.jobs.schedule.clamping import YEARS, clamped_times
 from teei.jobs.schedule.rows import periodic_tasks
 from teei.jobs.text import printable, suggest
 
@@ -54,6 +55,7 @@ def task_names() -> list[str]:
     return list(periodic_tasks().values_list("name", flat=True))
 
 
+@clamped_times()
 def periodic_task(typed: str) -> PeriodicTask:
     names = task_names()
     if name := choose(typed, names):
@@ -93,8 +95,8 @@ def moment(typed: str, zone: tzinfo, *, end_of_day: bool = False) -> datetime:
         found = dates.isoparse(text)
     except (ValueError, OverflowError):
         raise Refused(f"{typed!r} is not a time. Write it like 2026-03-29, or 2026-03-29 14:30.") from None
-    if found.year in (MINYEAR, MAXYEAR):  # In another zone it may be in no year at all.
-        raise Refused(f"{typed!r} is too far away. Give a year from 2 to 9998.")
+    if found.year not in YEARS:
+        raise Refused(f"{typed!r} is too far away. Give a year from {YEARS[0]} to {YEARS[-1]}.")
     if end_of_day and len(text) <= len("2026-03-29"):
         found = datetime.combine(found + timedelta(days=1), time()) - timedelta(microseconds=1)
     return found if timezone.is_aware(found) else found.replace(tzinfo=zone)

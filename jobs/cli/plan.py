@@ -18,6 +18,7 @@ from teei.jobs.cli import common
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.errors import Refused
 from teei.jobs.reports.plan.report import report
+from teei.jobs.text import some
 
 COLLISIONS_SHOWN = 10
 
@@ -65,7 +66,7 @@ def _print(command: BaseCommand, plan: dict[str, Any], days: float) -> None:
     if (more := len(plan["collisions"]) - COLLISIONS_SHOWN) > 0:
         collisions.append(("", "", f"and {more} smaller set(s), which --json lists"))
     if plan["every_minute"]:
-        collisions.append((len(plan["every_minute"]), "every minute", _some(plan["every_minute"], 8)))
+        collisions.append((len(plan["every_minute"]), "every minute", some(plan["every_minute"], 8)))
     section("Minutes that tasks share in the next 24 hours", ("TASKS", "AT", "NAMES"), collisions)
     section(
         f"Declared slots against the ledger, over {days:g} day(s)",
@@ -89,14 +90,10 @@ def _task(task: dict[str, Any]) -> tuple[str, ...]:
 
 def _collision(collision: dict[str, Any]) -> tuple[object, ...]:
     minutes = [f"{timezone.localtime(minute):%H:%M}" for minute in collision["minutes"]]
-    return len(collision["names"]), _some(minutes, 3), _some(collision["names"], 8)
+    return len(collision["names"]), some(minutes, 3), some(collision["names"], 8)
 
 
 def _record(record: dict[str, Any]) -> tuple[object, ...]:
     skipped = ", ".join(f"{count} {reason}" for reason, count in record["skipped"].items())
     counts = (record[key] for key in ("declared", "ran", "missing", "undeclared"))
     return record["name"], common.when(record["since"]), *counts, skipped or 0
-
-
-def _some(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -1,5 +1,6 @@
 """Pausing a periodic task or a group, and dropping a task's overrides."""
 
+from collections.abc import Container
 from datetime import datetime
 from typing import Any
 
@@ -14,7 +15,7 @@ from teei.jobs.models import BasePause, Cursor, JobPause, Origin, Pause
 from teei.jobs.policies import registry
 from teei.jobs.schedule import cursors, pins, rows
 from teei.jobs.schedule.clamping import clamped_times
-from teei.jobs.text import storable, suggest
+from teei.jobs.text import some, storable, suggest
 
 NAMED = 10
 
@@ -58,6 +59,8 @@ def pause(
         log("pause", target, who, why, cursor_id=scope.get("cursor_id"))
     if task and until and (wider := _wider(task, until)):
         return f"Paused {target} {ending(until)}, but after that it is still held. {in_full(wider)}"
+    if task and task.enabled and task.clocked_id and (slot := _only_slot(task)) and slot <= (until or slot):
+        return f"Paused {target} {ending(until)}. Its one slot falls in the pause, and will be skipped."
     return ""
 
 
@@ -78,10 +81,8 @@ def resume(task: PeriodicTask | None = None, *, group: str | None = None, who: s
     if task and not task.enabled:
         return f"The pause of {target} has ended, but it is disabled. It runs once it is enabled."
     if not task and (held := _paused_members(scope["group"], now)):
-        names = ", ".join(held[:NAMED]) + f" and {len(held) - NAMED:,} more" * (len(held) > NAMED)
-        return (
-            f"Resumed the group {scope['group']}, but for each task that is still held by a pause of its own: {names}."
-        )
+        names = some(held, NAMED)
+        return f"Resumed the group {scope['group']}. Each of these is still held by a pause of its own: {names}."
     return ""
 
 
@@ -89,12 +90,20 @@ def ending(until: datetime | None) -> str:
     return f"until {timezone.localtime(until):%Y-%m-%d %H:%M %Z}" if until else "until it is resumed"
 
 
-def reset_to_pinned(task: PeriodicTask, *, who: str, why: str = "") -> None:
+def holding(task: PeriodicTask, cursor_id: int, origin: Origin, now: datetime) -> BasePause | None:
+    """The pause that a run of this origin would wait for: the task's own, or else a wider one."""
+    return longest(Pause.reaching_past(now).filter(cursor=cursor_id), now) or _wider(task, now, origin)
+
+
+def reset_to_pinned(task: PeriodicTask, *, keeping: Container[str] = (), who: str, why: str = "") -> None:
     cursor = cursor_of(task)
     if not cursor.is_pinned:
         raise Refused(f"{task.name} has no entry in CELERY_BEAT_SCHEDULE to be reset to.")
+    name = (cursor.pin or {})["name"]
+    if rows.periodic_tasks().filter(name=name).exclude(pk=task.pk).exists():
+        raise Refused(f"{task.name} is pinned as {name!r}, and another task has taken that name. Rename that one.")
     with db.atomic():
-        pins.reset(cursor)
+        pins.reset(cursor, keeping)
         log("reset", task.name, who, why, cursor_id=cursor.pk)
 
 
@@ -115,10 +124,10 @@ def _locked(scope: dict[str, Any], now: datetime) -> QuerySet[Pause]:
     return Pause.reaching_past(now).filter(**scope)
 
 
-def _wider(task: PeriodicTask, moment: datetime) -> BasePause | None:
+def _wider(task: PeriodicTask, moment: datetime, origin: Origin = Origin.SCHEDULE) -> BasePause | None:
     """A pause that holds a task past that moment, and is not its own."""
     policy = registry.policy(task.task.strip())
-    of_job = JobPause.reaching_past(moment).filter(job=policy.name, origin__in=("", Origin.SCHEDULE))
+    of_job = JobPause.reaching_past(moment).filter(job=policy.name, origin__in=("", origin))
     return longest(Pause.reaching_past(moment).filter(group=policy.group), moment) or longest(of_job, moment)
 
 
@@ -126,6 +135,12 @@ def _wider(task: PeriodicTask, moment: datetime) -> BasePause | None:
 def longest(pauses: QuerySet[Any], at_least: datetime | None) -> BasePause | None:
     lasting = Q(until=None) | Q(until__gte=at_least) if at_least else Q(until=None)
     return pauses.filter(lasting).order_by(F("until").desc(nulls_first=True)).first()
+
+
+def _only_slot(task: PeriodicTask) -> datetime | None:
+    (row,) = rows.read([task.pk])
+    times = [(row.fields["schedule"] or {}).get("at"), row.fields["start_time"]]
+    return max((datetime.fromisoformat(time) for time in times if time), default=None)
 
 
 def _paused_members(group: str, now: datetime) -> list[str]:

@@ -6,6 +6,8 @@ from copy import copy
 from datetime import datetime
 from uuid import UUID
 
+from django.db.models import Q
+
 from teei.jobs import db, timetable
 from teei.jobs.db.isolation import together_or_alone
 from teei.jobs.ledger.finish import finish_waiting
@@ -110,7 +112,8 @@ def in_chunks(row_ids: Sequence[int], size: int, now: datetime) -> Iterator[Sequ
 
 def try_broken_again() -> None:
     """What broke a row may have been a passing fault."""
-    Cursor.objects.filter(enabled=True).exclude(problem="").exclude(timing__kind="polled").update(digest=None)
+    not_polled = Q(timing__isnull=True) | ~Q(timing__kind="polled")  # One that was broken from the start has no timing.
+    Cursor.objects.filter(not_polled, enabled=True).exclude(problem="").update(digest=None)
 
 
 def take_over() -> None:

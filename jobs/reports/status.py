@@ -85,11 +85,14 @@ class TaskStatus:
     starts_at: datetime | None = None
     ends_at: datetime | None = None
     next_due: datetime | None = None
+    last_slot: datetime | None = None
 
     @property
     def status(self) -> str:
         if not self.enabled:
-            return "retired" if self.retired else "finished" if self.finished else "disabled"
+            if self.retired or not self.finished:
+                return "retired" if self.retired else "disabled"
+            return "skipped" if self.spent and not self._has_run else "finished"
         if self.problem:
             return "broken"
         if self.pauses:
@@ -98,8 +101,23 @@ class TaskStatus:
 
     @property
     def spent(self) -> bool:
-        """A one-off that has had its slot."""
-        return not self.enabled and self.one_off and self.ticked
+        """A one-off that has had its slot, and no new time since. A clocked one is spent by a skip too."""
+        if self.enabled or not (self.one_off and self.ticked):
+            return False
+        return self._has_run or (self._clocked_at is not None and self._earliest <= self.position)
+
+    @property
+    def _has_run(self) -> bool:
+        return self.last_slot is not None and self.last_slot >= self._earliest
+
+    @property
+    def _earliest(self) -> datetime:
+        return max(self._clocked_at or ALWAYS, self.starts_at or ALWAYS)
+
+    @property
+    def _clocked_at(self) -> datetime | None:
+        at = json.loads(self.timing or "{}").get("at")
+        return at and datetime.fromisoformat(at)
 
     @property
     def finished(self) -> bool:

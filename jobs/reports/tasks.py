@@ -27,7 +27,7 @@ class RowStatus(TaskStatus):
     def of(cls, row: Row, stored: Cursor | None, restraints: Restraints) -> "RowStatus":
         cursor = _as_the_owner_will_have_it(row, stored, restraints.now)
         policy = registry.policy(cursor.job)
-        same = ("enabled", "problem", "one_off", "ticked", "position", "starts_at", "ends_at", "next_due")
+        same = ("enabled", "problem", "one_off", "ticked", "position", "starts_at", "ends_at", "next_due", "last_slot")
         return cls(
             policy,
             *restraints.on(policy, cursor.pk),
@@ -61,11 +61,11 @@ class RowStatus(TaskStatus):
 def _as_the_owner_will_have_it(row: Row, stored: Cursor | None, now: datetime) -> Cursor:
     cursor = copy(stored) if stored else Cursor(position=now, since=now)
     cursors.read(cursor, row, now)
+    if stored and stored.digest == row.digest and (stored.timing or stored.problem):
+        cursor.problem = cursor.problem or stored.problem  # Some faults show only to the owner.
+        return cursor
     if not stored or not stored.timing:  # It still owes its slots, counted from its last run or its last edit.
         cursor.position = min(row.last_run_at or row.date_changed, now)
-    elif stored.digest == row.digest:
-        cursor.problem = cursor.problem or stored.problem  # Some faults show only when it fires.
-        return cursor
     elif cursor.enabled and (not stored.enabled or stored.timing != cursor.timing):
         cursor.position = now
     slots.look_ahead(cursor)

@@ -12,6 +12,8 @@ from teei.jobs import db
 
 #: Python can show these in any zone. PostgreSQL also stores times that Python cannot hold at all.
 EARLIEST, LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, tzinfo=UTC)
+#: What a form or a command takes. In another zone, a time in year 1 or 9999 may be in no year at all.
+YEARS = range(2, 9999)
 
 _STRICT: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 

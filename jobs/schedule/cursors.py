@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from teei.jobs.models import Cursor
+from teei.jobs.models import Cursor, Pause
 from teei.jobs.schedule import reading
 from teei.jobs.schedule.reading import BrokenRow
 from teei.jobs.schedule.rows import Fields, Row
@@ -23,6 +23,8 @@ def of_rows(found: Sequence[Row], now: datetime) -> dict[int, Cursor]:
         for cursor in Cursor.objects.filter(periodic_task=None, name__in=returning).order_by("-pk"):
             if row := unknown.pop(cursor.name, None):
                 Cursor.objects.filter(pk=cursor.pk).update(periodic_task=row.id, fired=row.total_run_count)
+                # Whoever paused the deleted task has not seen this one.
+                Pause.reaching_past(now).filter(cursor=cursor).update(until=now)
         new = [
             Cursor(periodic_task_id=row.id, name=name, job=row.fields["task"], position=now, since=now)
             for name, row in unknown.items()

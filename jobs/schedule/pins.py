@@ -1,11 +1,12 @@
 """Applies the pinned table to the rows as a three-way merge of the last pin, the new pin and the row."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from django.db.models import Q
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs.compat import framework
@@ -21,7 +22,7 @@ logger = logging.getLogger("jobs")
 
 #: What a pin means by saying nothing of a column.
 UNSAID: Fields = {"enabled": True, "description": "", "one_off": False, "start_time": None, "expires": None}
-#: In the pin of a retired entry: whether its row was enabled before.
+#: In a cursor's pin: whether its row was enabled before the entry was retired, or the row deleted.
 WAS_ENABLED = "was_enabled"
 
 
@@ -140,7 +141,7 @@ def _apply(batch: Sequence[Change], now: datetime) -> None:
         values = {name: new for name, (_, new) in change.fields.items()}
         state: Fields = {"pin": change.pin, "retired_at": None, "periodic_task_id": row_id, "digest": None}
         if change.action == "retire":
-            was_enabled = not change.row or change.row.fields["enabled"]
+            was_enabled = change.row.fields["enabled"] if change.row else not _was_switched_off(change.cursor)
             state |= {"pin": {**change.pin, WAS_ENABLED: was_enabled}, "retired_at": now}
             values = {"enabled": False}
         if values and row_id:
@@ -158,24 +159,47 @@ def restore(cursors: Sequence[Cursor], now: datetime) -> None:
     """Bring back pinned rows that were overwritten, or deleted, perhaps along with a crontab that they shared."""
     names = [cursor.pin["name"] for cursor in cursors if cursor.pin]
     recreated = dict(rows.periodic_tasks().filter(name__in=names).values_list("name", "pk"))
-    Cursor.objects.filter(periodic_task__in=recreated.values()).update(periodic_task=None, enabled=False, wake_at=None)
+    displaced = Cursor.objects.filter(periodic_task__in=recreated.values())
+    # A pinned one is restored in its turn, and must not look as if someone had disabled it.
+    displaced.filter(Q(pin__isnull=True) | Q(retired_at__isnull=False)).update(enabled=False)
+    displaced.update(periodic_task=None, wake_at=None)
     batch = []
     for cursor, name in zip(cursors, names, strict=True):
         row = rows.read([recreated[name]])[0] if name in recreated else None
-        batch.append(Change(name, "keep" if row else "create", cursor.pin, row, cursor))
+        pin = {key: value for key, value in (cursor.pin or {}).items() if key != WAS_ENABLED}
+        batch.append(Change(name, "keep" if row else "create", pin, row, cursor))
     apply(batch, now)
 
 
-def reset(cursor: Cursor) -> None:
+def note_enabled(cursor: Cursor, enabled: bool) -> None:
+    """Before a pinned row is deleted, since no owner may have read its last edit."""
+    Cursor.objects.filter(pk=cursor.pk).update(pin={**(cursor.pin or {}), WAS_ENABLED: enabled})
+
+
+def _was_switched_off(cursor: Cursor | None) -> bool:
+    """Whether its row, which is gone, was disabled against its pin: by a person, or as a spent one-off."""
+    if not cursor or not cursor.pin or not cursor.pin.get("enabled", True):
+        return False
+    was_read = bool(cursor.timing or cursor.problem)
+    return not cursor.pin.get(WAS_ENABLED, cursor.enabled or not was_read)
+
+
+def reset(cursor: Cursor, keeping: Container[str] = ()) -> None:
     """Drop a row's overrides."""
     assert cursor.pin
-    rows.periodic_tasks().filter(pk=cursor.periodic_task_id).update(**rows.Writer().columns({**UNSAID, **cursor.pin}))
+    pinned = {name: value for name, value in {**UNSAID, **cursor.pin}.items() if name not in keeping}
+    rows.periodic_tasks().filter(pk=cursor.periodic_task_id).update(**rows.Writer().columns(pinned))
+
+
+def _as_created(change: Change) -> Fields:
+    assert change.pin
+    return {**change.pin, "enabled": False} if _was_switched_off(change.cursor) else change.pin
 
 
 def _create(batch: list[Change], writer: rows.Writer, now: datetime) -> dict[str, int]:
     new = (
         PeriodicTask(
-            **writer.columns(change.pin or {}),
+            **writer.columns(_as_created(change)),
             last_run_at=change.cursor.last_slot if change.cursor else None,
             total_run_count=change.cursor.fired if change.cursor else 0,
         )

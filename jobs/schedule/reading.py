@@ -1,5 +1,6 @@
 """What a row means: when it fires and what it sends. A row that cannot mean anything says why."""
 
+import json
 from datetime import datetime
 from typing import Any
 
@@ -39,14 +40,15 @@ def timing(fields: Fields, pin: Fields | None, anchor: datetime) -> Fields:
 
 def call(fields: Fields, pin: Fields | None) -> tuple[str, dict[str, Any]]:
     """The arguments, as a run stores them, and Celery's options for its messages."""
-    args = fields["args"] if _parse(fields, "args", list) else "[]"
-    kwargs = fields["kwargs"] if _parse(fields, "kwargs", dict) else "{}"
-    _parse(fields, "headers", dict)
+    args = fields["args"] if parsed(fields, "args") else "[]"
+    kwargs = fields["kwargs"] if parsed(fields, "kwargs") else "{}"
+    parsed(fields, "headers")
     options = {
         **(pin or {}).get("options", {}),
         **{name: fields[name] for name in (*rows.OPTIONAL_TEXT, "priority") if fields[name] is not None},
         "headers": {**(loads(fields["headers"], object_hook=None) or {}), NAME_HEADER: fields["name"]},
     }
+    _require_storable(options["headers"])
     arguments = f"[{args},{kwargs}]"
     if not fields["task"].strip():
         raise BrokenRow("It names no task.")
@@ -59,12 +61,24 @@ def call(fields: Fields, pin: Fields | None) -> tuple[str, dict[str, Any]]:
     return arguments, options
 
 
-def _parse(fields: Fields, name: str, kind: type) -> Any:
+def parsed(fields: Fields, name: str) -> Any:
+    """One of the columns that hold JSON."""
+    kind = list if name == "args" else dict
     example = "[1, 2]" if kind is list else '{"key": "value"}'
     try:
         value = loads(fields[name])
-    except (ValueError, TypeError, RecursionError) as error:
+    except Exception as error:  # Kombu's decoders, and any that the project adds, raise what they like.
         raise BrokenRow(f"Its {name} are not valid JSON ({error}). Write them like {example}.") from error
     if value is not None and not isinstance(value, kind):
         raise BrokenRow(f"Its {name} must be a JSON {'list' if kind is list else 'object'}, like {example}.")
     return value
+
+
+def _require_storable(headers: Any) -> None:
+    """They are kept as jsonb, which takes less than Python's JSON does."""
+    try:
+        text = json.dumps(headers, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        text = None
+    if text is None or b"\\u0000" in text.replace(b"\\\\", b""):
+        raise BrokenRow("Its headers hold a NUL, half of a surrogate pair, NaN or Infinity, which cannot be stored.")

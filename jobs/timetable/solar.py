@@ -24,7 +24,7 @@ SEARCH_DAYS = 370  # What the sun does not do within a year, it never does.
 class Solar(Timetable):
     def __init__(self, event: str, latitude: float, longitude: float, zone: ZoneInfo) -> None:
         if find_spec("ephem") is None:
-            raise BadSchedule("A solar schedule needs the ephem package. Install it with `pip install ephem`.")
+            raise BadSchedule("A solar schedule needs a package, in beat and in the site: `pip install ephem`.")
         if event not in EVENTS:
             raise BadSchedule(f"{event!r} is not a solar event. Use one of {', '.join(EVENTS)}.")
         if not (abs(latitude) <= 90 and abs(longitude) <= 180):

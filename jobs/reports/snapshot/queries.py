@@ -12,6 +12,7 @@ CASE WHEN m.listed <> m.failures OR m.failed_as IS NULL THEN m.last_reason ELSE 
 PERIODIC = f"""
 SELECT p.id AS row_id, c.id AS cursor_id, p.name, btrim(p.task) AS job, p.enabled, c.timing::text, c.problem,
     c.since, c.position, c.starts_at, c.ends_at, c.next_due, c.one_off, c.ticked, c.arguments,
+    CASE WHEN c.one_off THEN c.last_slot END AS ran_at,
     c.options->>'queue' AS queue, c.pin->>'name' AS entry, c.retired_at IS NOT NULL AS retired,
     c.timing->>'kind' = 'polled' AS polled,
     CASE WHEN NOT p.enabled AND NOT c.one_off AND c.ends_at IS NULL AND c.pin->>'enabled' IS DISTINCT FROM 'false'

@@ -122,6 +122,7 @@ class Subjects:
             timing=row["timing"],
             one_off=row["one_off"],
             ticked=row["ticked"],
+            last_slot=row["ran_at"],
             position=row["position"],
             starts_at=row["starts_at"],
             ends_at=row["ends_at"],

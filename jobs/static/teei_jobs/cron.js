@@ -2,6 +2,8 @@
 "use strict";
 
 document.addEventListener("DOMContentLoaded", () => {
+    const LIMITS = /^(start_time_|expires_|one_off$)/;
+
     for (const field of document.querySelectorAll(".teei-cron")) {
         const input = field.querySelector("input[type=text]");
         const preview = field.querySelector(".teei-preview");
@@ -13,6 +15,9 @@ document.addEventListener("DOMContentLoaded", () => {
             latest?.abort();
             const request = (latest = new AbortController());
             url.search = new URLSearchParams({ line: input.value, zone: field.dataset.zone });
+            for (const [name, value] of new FormData(input.form)) {
+                if (LIMITS.test(name)) url.searchParams.set(name, value);
+            }
             try {
                 // A redirect is the login page.
                 const response = await fetch(url, { signal: request.signal, redirect: "error" });
@@ -22,6 +27,11 @@ document.addEventListener("DOMContentLoaded", () => {
                 if (request.signal.aborted) return;
                 preview.textContent = "The preview is not available. The line is still checked when you save.";
             }
+        }
+
+        // The admin's date picker fires no event of its own, but moves the focus to the field that it has filled.
+        for (const event of ["input", "focusin"]) {
+            input.form.addEventListener(event, ({ target }) => LIMITS.test(target.name) && refresh());
         }
 
         // Left in place, it would be the button that Enter presses.

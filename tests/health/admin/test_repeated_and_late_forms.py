@@ -57,10 +57,11 @@ def test_a_second_submit_says_what_the_first_did_and_a_new_page_acts_again(mixed
 def test_an_action_of_the_list_that_asks_nothing_happens_once(mixed, admin_client, remove_guard, guarded):
     guarded or remove_guard("submitting once")
     task, page = PeriodicTask.objects.get(name="a-fine"), admin_client.get(TASKS)
-    for action in ("run_tasks", "run_tasks", "toggle_tasks", "toggle_tasks"):
+    for action in ("run_tasks", "run_tasks", "disable_tasks", "disable_tasks"):
+        PeriodicTask.objects.filter(pk=task.pk).update(enabled=True)  # As someone else may, between the two.
         admin_client.post(TASKS, {**hidden(page), "action": action, "_selected_action": task.pk, "index": 0})
     task.refresh_from_db()
-    assert (manual_runs(), task.enabled) == ((1, False) if guarded else (2, True))
+    assert (manual_runs(), task.enabled) == ((1, True) if guarded else (2, False))
 
 
 def test_a_refused_form_can_be_submitted_again(mixed, admin_client, settings):

@@ -2,15 +2,13 @@ from datetime import timedelta
 
 import pytest
 from celery.schedules import crontab
-from django.test import Client
-from django_celery_beat.models import PeriodicTask
 
 from teei.jobs.models import Action, Pause, Run
 from tests.club.models import Note
 from tests.support import driver
 from tests.support.engine import at, ledger
 
-from .helpers import CRONTABS, TASKS, act, entry, pin, staff, submit, url
+from .helpers import TASKS, act, entry, pin, submit, url
 
 pytestmark = pytest.mark.django_db
 
@@ -103,39 +101,6 @@ def test_a_large_backfill_needs_a_tick_and_a_plain_task_gets_a_warning(admin_cli
     assert not Run.objects.exists()
     backfill(admin_client, "2026-03-05", button, force="on")
     assert Run.objects.count() == 120
-
-
-def test_looking_is_not_enough_to_change_anything():
-    pin(digest=entry())
-    viewer = staff("view_periodictask", "view_crontabschedule")
-    crontab_page = f"{CRONTABS}{PeriodicTask.objects.get().crontab_id}/change/"
-    for address in (TASKS, url("digest"), crontab_page):
-        assert "At 07:00 every day" in viewer.get(address).text
-    for address in [*(url("digest", page) for page in ("run", "pause", "resume", "reset", "backfill", "change"))]:
-        assert viewer.post(address, {"_apply": "1", "why": "x"}).status_code == 403
-    assert viewer.post(f"{TASKS}groups/pause/?group=default", {"_apply": "1", "why": "x"}).status_code == 403
-    for action in ("run_tasks", "pause_tasks", "reset_tasks", "disable_tasks", "toggle_tasks"):
-        act(viewer, action, "digest", _apply="1", why="x")
-    assert PeriodicTask.objects.get().enabled
-    assert not Action.objects.exists()
-
-
-def test_operating_and_editing_are_separate_permissions():
-    pin(digest=entry())
-    operator, editor, nobody = staff("view_periodictask", "operate_run"), staff("change_periodictask"), staff()
-    answer = {"_apply": "1", "why": "x"}
-    assert [client.post(url("digest", "pause"), answer).status_code for client in (operator, editor)] == [302, 403]
-    assert [client.post(url("digest", "reset"), answer).status_code for client in (operator, editor)] == [403, 302]
-    assert {nobody.get(f"{TASKS}{page}/").status_code for page in ("load", "groups", "preview")} == {403}
-
-
-def test_a_link_or_a_forged_post_does_nothing(admin_user):
-    pin(digest=entry())
-    client = Client(enforce_csrf_checks=True)
-    client.force_login(admin_user)
-    assert client.get(url("digest", "run"), {"_apply": "Run"}).status_code == 200
-    assert client.post(url("digest", "run"), {"_apply": "Run"}).status_code == 403
-    assert not Run.objects.exists()
 
 
 def test_names_and_reasons_stay_text(admin_client):

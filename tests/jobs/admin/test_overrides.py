@@ -63,7 +63,7 @@ def test_a_secret_argument_stays_out_of_the_log(admin_client):
 @pytest.mark.parametrize("action", ["disable_tasks", "toggle_tasks"])
 def test_disabling_is_an_override_that_enabling_ends(admin_client, action):
     pin(digest=entry())
-    act(admin_client, action, "digest")
+    act(admin_client, action, "digest", _apply="1")
     assert overrides(admin_client) == [("enabled", "yes", "no", ("admin", ""))]
     act(admin_client, "enable_tasks", "digest")
     assert overrides(admin_client) == []

@@ -6,6 +6,7 @@ from io import StringIO
 import pytest
 from celery.schedules import crontab
 from django.core.management import call_command
+from django.urls import reverse
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import operations
@@ -85,7 +86,7 @@ def test_resuming_a_disabled_task_says_that_it_will_not_run(digest):
     assert "is disabled" in jobs("resume", "digest")
 
 
-def test_a_skipped_slot_says_who_paused_what_and_why():
+def test_a_skipped_slot_says_who_paused_what_and_why(admin_client):
     beat = pin("2026-03-02 00:30", digest=entry(crontab(0)))
     operations.pause(group="default", who="ada", why="Migration")
     operations.pause(PeriodicTask.objects.get(), who="bob")
@@ -95,4 +96,5 @@ def test_a_skipped_slot_says_who_paused_what_and_why():
     Pause.objects.all().delete()  # As pruning does.
     first, second = Run.objects.order_by("slot")
     assert (first.slots, second.slots, second.reason) == (2, 1, "Paused by bob.")
-    assert first.reason == "Its group, default, was paused by ada: “Migration”."
+    page = admin_client.get(reverse("admin:teei_jobs_run_change", args=[first.pk]))
+    assert "Its group, default, was paused by ada: “Migration”." in page.text

@@ -8,7 +8,7 @@ from django_celery_beat.models import CrontabSchedule, IntervalSchedule, Periodi
 from teei.jobs.compat.tasks import READS_MONTH_NAMES
 from teei.jobs.models import Action, Cursor
 
-from .helpers import CRONTABS, TASKS, entry, pin, submit, url
+from .helpers import CRONTABS, TASKS, entry, pin, save_anyway, submit, url
 
 pytestmark = pytest.mark.django_db
 
@@ -129,8 +129,9 @@ def test_the_crontab_admin_validates_and_respells_in_the_same_way(admin_client):
 def test_a_shared_crontab_changes_only_when_that_is_confirmed(admin_client):
     pin(digest=entry(), other=entry(task="plain"))
     address = f"{CRONTABS}{CrontabSchedule.objects.get().pk}/change/"
-    assert "2 tasks share this crontab" in submit(admin_client, address, cron="0 8 * * *").text
+    question = submit(admin_client, address, cron="0 8 * * *")
+    assert "2 tasks share this crontab" in question.text
     assert stored() == "0 7 * * * UTC"
-    submit(admin_client, address, cron="0 8 * * *", change_all="on")
+    save_anyway(admin_client, question)
     assert stored("digest") == stored("other") == "0 8 * * * UTC"
     assert Action.objects.filter(verb="edit", who="admin").count() == 2
