@@ -22,14 +22,14 @@ UNREADABLE = (*db.OUTAGE, ProgrammingError)
 LONGEST_LOOK = 20
 
 
-def checkup() -> Assessment:
+def checkup(within: float | None = None) -> Assessment:
     """In a thread with its own connection: a frozen server enforces no timeout, and Django's pool may be empty."""
     if unfit := db.unfit():
         return Assessment(None, [no_database(unfit)])
     if db.connection().in_atomic_block:  # As in a user's test, whose rows another thread would not see.
         return _look()
     try:
-        return in_thread(_look).result(LONGEST_LOOK)
+        return in_thread(_look).result(within)
     except TimeoutError:
         return Assessment(None, [no_answer()])
 

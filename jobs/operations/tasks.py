@@ -1,5 +1,6 @@
 """Pausing a periodic task or a group, and dropping a task's overrides."""
 
+from collections.abc import Container
 from datetime import datetime
 from typing import Any
 
@@ -10,11 +11,11 @@ from django_celery_beat.models import PeriodicTask
 from teei.jobs import conf, db
 from teei.jobs.errors import Refused
 from teei.jobs.ledger.journal import log
-from teei.jobs.models import Cursor, Pause
+from teei.jobs.models import BasePause, Cursor, JobPause, Origin, Pause
 from teei.jobs.policies import registry
 from teei.jobs.schedule import cursors, pins, rows
 from teei.jobs.schedule.clamping import clamped_times
-from teei.jobs.text import storable, suggest
+from teei.jobs.text import some, storable, suggest
 
 NAMED = 10
 
@@ -51,13 +52,15 @@ def pause(
     if until and until <= now:
         raise Refused(f"{until:%Y-%m-%d %H:%M %Z} has already passed. Give a later time, or none.")
     with db.atomic():
-        if longer := _longest(_locked(scope, now), until):
-            return f"{target} is paused already, and that pause stays. {_in_full(longer)} To shorten it, resume first."
+        if longer := longest(_locked(scope, now), until):
+            return f"{target} is paused already, and that pause stays. {in_full(longer)} To shorten it, resume first."
         Pause.reaching_past(now).filter(**scope).update(until=now)
         Pause.objects.create(since=now, until=until, who=storable(who, 200), why=storable(why, 1000), **scope)
         log("pause", target, who, why, cursor_id=scope.get("cursor_id"))
-    if task and until and (wider := _longest(_around(task, until), until)):
-        return f"Paused {target} {ending(until)}, but after that it is still held. {_in_full(wider)}"
+    if task and until and (wider := _wider(task, until)):
+        return f"Paused {target} {ending(until)}, but after that it is still held. {in_full(wider)}"
+    if task and task.enabled and task.clocked_id and (slot := _only_slot(task)) and slot <= (until or slot):
+        return f"Paused {target} {ending(until)}. Its one slot falls in the pause, and will be skipped."
     return ""
 
 
@@ -66,21 +69,20 @@ def resume(task: PeriodicTask | None = None, *, group: str | None = None, who: s
     scope, target = _scope(task, group, must_exist=False)
     now = db.now()
     with db.atomic():
-        wider = _longest(_around(task, now), now) if task else None
+        wider = _wider(task, now) if task else None
         if not _locked(scope, now).update(until=now):
             if wider:
-                raise Refused(f"{target} is paused with its group. Resume the group {wider.group!r}. {_in_full(wider)}")
+                kind, name = ("group", wider.group) if wider.group else ("job", wider.job)
+                raise Refused(f"{target} is paused with its {kind}. Resume the {kind} {name!r}. {in_full(wider)}")
             raise Refused(f"{target} is not paused.")
         log("resume", target, who, why, cursor_id=scope.get("cursor_id"))
     if wider:
-        return f"The pause of {target} has ended, but it is still held. {_in_full(wider)}"
+        return f"The pause of {target} has ended, but it is still held. {in_full(wider)}"
     if task and not task.enabled:
         return f"The pause of {target} has ended, but it is disabled. It runs once it is enabled."
     if not task and (held := _paused_members(scope["group"], now)):
-        names = ", ".join(held[:NAMED]) + f" and {len(held) - NAMED:,} more" * (len(held) > NAMED)
-        return (
-            f"Resumed the group {scope['group']}, but for each task that is still held by a pause of its own: {names}."
-        )
+        names = some(held, NAMED)
+        return f"Resumed the group {scope['group']}. Each of these is still held by a pause of its own: {names}."
     return ""
 
 
@@ -88,12 +90,20 @@ def ending(until: datetime | None) -> str:
     return f"until {timezone.localtime(until):%Y-%m-%d %H:%M %Z}" if until else "until it is resumed"
 
 
-def reset_to_pinned(task: PeriodicTask, *, who: str, why: str = "") -> None:
+def holding(task: PeriodicTask, cursor_id: int, origin: Origin, now: datetime) -> BasePause | None:
+    """The pause that a run of this origin would wait for: the task's own, or else a wider one."""
+    return longest(Pause.reaching_past(now).filter(cursor=cursor_id), now) or _wider(task, now, origin)
+
+
+def reset_to_pinned(task: PeriodicTask, *, keeping: Container[str] = (), who: str, why: str = "") -> None:
     cursor = cursor_of(task)
     if not cursor.is_pinned:
         raise Refused(f"{task.name} has no entry in CELERY_BEAT_SCHEDULE to be reset to.")
+    name = (cursor.pin or {})["name"]
+    if rows.periodic_tasks().filter(name=name).exclude(pk=task.pk).exists():
+        raise Refused(f"{task.name} is pinned as {name!r}, and another task has taken that name. Rename that one.")
     with db.atomic():
-        pins.reset(cursor)
+        pins.reset(cursor, keeping)
         log("reset", task.name, who, why, cursor_id=cursor.pk)
 
 
@@ -102,7 +112,7 @@ def _scope(task: PeriodicTask | None, group: str | None, must_exist: bool = True
         raise Refused("Name either a periodic task or a group.")
     if task:
         return {"cursor_id": cursor_of(task).pk}, task.name
-    group = conf.tidy(group or "")
+    group = storable(conf.tidy(group or ""), 1000)
     if must_exist and group not in (known := registry.groups()):
         raise Refused(f"No job is in a group called {group!r}.{suggest(group, known)}")
     return {"group": group}, f"Group {group}"
@@ -114,15 +124,23 @@ def _locked(scope: dict[str, Any], now: datetime) -> QuerySet[Pause]:
     return Pause.reaching_past(now).filter(**scope)
 
 
-def _around(task: PeriodicTask, moment: datetime) -> QuerySet[Pause]:
-    """The pauses that hold a task, and are not its own."""
-    return Pause.reaching_past(moment).filter(group=registry.policy(task.task.strip()).group)
+def _wider(task: PeriodicTask, moment: datetime, origin: Origin = Origin.SCHEDULE) -> BasePause | None:
+    """A pause that holds a task past that moment, and is not its own."""
+    policy = registry.policy(task.task.strip())
+    of_job = JobPause.reaching_past(moment).filter(job=policy.name, origin__in=("", origin))
+    return longest(Pause.reaching_past(moment).filter(group=policy.group), moment) or longest(of_job, moment)
 
 
 @clamped_times()
-def _longest(pauses: QuerySet[Pause], at_least: datetime | None) -> Pause | None:
+def longest(pauses: QuerySet[Any], at_least: datetime | None) -> BasePause | None:
     lasting = Q(until=None) | Q(until__gte=at_least) if at_least else Q(until=None)
     return pauses.filter(lasting).order_by(F("until").desc(nulls_first=True)).first()
+
+
+def _only_slot(task: PeriodicTask) -> datetime | None:
+    (row,) = rows.read([task.pk])
+    times = [(row.fields["schedule"] or {}).get("at"), row.fields["start_time"]]
+    return max((datetime.fromisoformat(time) for time in times if time), default=None)
 
 
 def _paused_members(group: str, now: datetime) -> list[str]:
@@ -131,5 +149,5 @@ def _paused_members(group: str, now: datetime) -> list[str]:
     return sorted({name for name, job in found if registry.policy(job).group == group})
 
 
-def _in_full(pause: Pause) -> str:
+def in_full(pause: BasePause) -> str:
     return f"{pause.account} It lasts {ending(pause.until)}."

@@ -145,6 +145,8 @@ REMOVALS = {
     # Delivery
     "windows": lambda: edited_function("teei_jobs_admit_v1", "room := least(room, most);", "room := most;"),
     "shares of a lane": lambda: edited_function("teei_jobs_admit_v1", "job = s.job AND queue = s.queue", "job = s.job"),
+    "bookmarks": replaced("db.bookmarks.START_AFRESH_EVERY", 0),
+    "remembering open transactions": lambda: edited_function("teei_jobs_written_v1", "bookmark -> 'open'", "'[]'"),
     "streams": lambda: dropped_index("teei_ticket_stream"),
     "parking": lambda: edited_function("teei_jobs_admit_v1", "AND may_park", "AND false"),
     "waking": lambda: edited_function("teei_jobs_wake_v1", "IF FOUND AND", "IF false AND"),
@@ -171,13 +173,16 @@ REMOVALS = {
     "giving back": replaced("compat.redis_unacked.Receipts._write", lambda *_: None),
     "dropping timers": replaced("compat.timers.drop_cancelled", lambda _: None),
     "hiding arguments": replaced("compat.sentry._without_arguments", lambda event, hint: event),
+    "pausing a job": lambda: edited_function("teei_jobs_state_v1", "WHERE p.job = t.job", "WHERE false"),
+    "passing over a paused job": lambda: edited_function("teei_jobs_admit_v1", "paused,job paused}", "paused}"),
     # Connections
     "watching for silence": replaced("db.silence.watch", lambda *_: None),
     "read committed": replaced("db.read_committed.PREFIX", "SET LOCAL jit = off;"),
     "handing back": replaced("effects.blame.is_our_outage", lambda _: False),
     "the login role": edited("db.END_TRANSACTIONS", "'none'", "%(role)s"),
     "the caller's tag": lambda: edited_function("teei_jobs_fence_v1", "IF checks_deadline THEN", "IF true THEN"),
-    # The admin
+    # Operators
+    "leaving changed runs alone": replaced("operations.bulk_parts.is_unchanged", lambda *_: True),
     "submitting once": replaced("ledger.submissions.earlier", lambda _: None),
     "acting on what was shown": replaced("admin.operation.Operation.require_as_shown", lambda *_: None),
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-from teei.health.checkup import checkup
+from teei.health.checkup import LONGEST_LOOK, checkup
 from teei.health.verdicts import Assessment
 from teei.health.wording import when
 from teei.jobs.cli.common import print_table
@@ -19,7 +19,7 @@ class Command(BaseCommand):
         parser.add_argument("--json", action="store_true", help="print what /health/jobs/ answers")
 
     def handle(self, *args: Any, **options: Any) -> None:
-        assessment = checkup()
+        assessment = checkup(within=LONGEST_LOOK)
         if options["json"]:
             self.stdout.write(json.dumps(assessment.as_dict(), indent=2))
         else:
