@@ -78,8 +78,15 @@ BEGIN
     END IF;
 
     -- Those that were made up for, and those that have since ended well, or been settled, cancelled or pruned.
-    DELETE FROM teei_jobs_setback WHERE subject = the_subject AND NOT failed AND slot < m.last_success_slot;
-    DELETE FROM teei_jobs_setback WHERE subject = the_subject AND failed AND slot < m.cleared_slot;
+    -- A plan made while the table was empty takes any index. ORDER BY, and `|| ''` below, leave it only the right one.
+    DELETE FROM teei_jobs_setback WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM teei_jobs_setback
+        WHERE subject = the_subject AND NOT failed AND slot < m.last_success_slot ORDER BY slot
+    ));
+    DELETE FROM teei_jobs_setback WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM teei_jobs_setback WHERE subject = the_subject AND failed AND slot < m.cleared_slot
+        ORDER BY slot
+    ));
     GET DIAGNOSTICS gone = ROW_COUNT;
     WITH outdated AS (
         DELETE FROM teei_jobs_setback s WHERE run_id = ANY(ids) AND subject || '' = the_subject AND coalesce((
@@ -130,4 +137,4 @@ BEGIN
         degraded_since = m.degraded_since, failing_since = m.failing_since, failed_as = m.failed_as, error = m.error,
         failures = m.failures, listed = m.failures
     WHERE subject = the_subject;
-END $$ SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off;
+END $$ SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_sort = off SET jit = off;
