@@ -106,7 +106,7 @@ def record(gaps: Sequence[Gap]) -> None:
                 "first": gap.span.first,
                 "last": gap.span.last,
                 "count": gap.span.count,
-                "unsettled": gap.cursor.one_off and gap.skip == Skip.LATE,  # No later slot makes up for it.
+                "unsettled": gap.cursor.kind == "clocked" and gap.skip == Skip.LATE,  # No later slot makes up for it.
                 "may_join": gap.cursor.pk not in seen,  # The statement cannot see the rows it inserts.
             }
         )

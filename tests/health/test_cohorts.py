@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 from celery import current_app
-from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask
+from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask
 
 from teei.health.verdicts import assess
 from teei.jobs import operations
@@ -15,6 +15,7 @@ from teei.jobs.reports import snapshot
 from tests.club.models import Member
 from tests.health import tasks
 from tests.health.admin.helpers import url, words
+from tests.health.scene import instant
 from tests.health.tasks import set_mood
 from tests.support import driver
 
@@ -141,3 +142,13 @@ def test_a_backlog_is_counted_without_reading_more_than_its_front(scene, monkeyp
     assert facts() == whole
     monkeypatch.setattr(snapshot, "MOST_COUNTED", 10)
     assert facts()[0] == whole[0]._replace(waiting=10, ready=10)
+
+
+def test_a_one_off_that_was_given_a_new_time_is_not_like_those_that_are_spent(scene):
+    add_rows(3, clocked=ClockedSchedule.objects.create(clocked_time=instant("11:00")), one_off=True)
+    scene.start("10:30").run("11:00")
+    PeriodicTask.objects.filter(name="row 01").update(start_time=instant("15:00"))
+    scene.tick("11:01").tick("12:00")
+    brief = assess(snapshot.take(scene.now, brief=True))
+    assert gists(brief) == gists(assess(snapshot.take(scene.now)))
+    assert [v.subject.names for v in brief.verdicts if v.subject.periodic] == [["row 00", "row 02"], ["row 01"]]

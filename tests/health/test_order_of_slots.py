@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 import pytest
-from django_celery_beat.models import ClockedSchedule, PeriodicTask
+from django_celery_beat.models import ClockedSchedule, CrontabSchedule, PeriodicTask
 
 from teei.jobs import operations, retention
 from teei.jobs.models import Attempt, Run, RunSummary, Setback, Ticket
@@ -129,6 +129,14 @@ def test_a_one_off_whose_slot_passes_max_late_is_reported_and_can_be_retried(sce
     assert gist(verdict(scene)) == ("failing", "warning", "expired")
     retry(scene, Run.objects.get(), None)
     assert gist(verdict(scene)) == FINE
+
+
+def test_a_one_off_that_gets_its_next_slot_owes_nothing_for_the_one_that_it_missed(scene):
+    hourly = CrontabSchedule.objects.create(minute="0")
+    PeriodicTask.objects.create(name="tea", task=tasks.moody.name, crontab=hourly, one_off=True, expire_seconds=30)
+    scene.start("10:30").tick("11:05").tick("12:00")
+    assert [run.outcome for run in Run.objects.order_by("slot")] == ["skipped", None]
+    assert verdict(scene).severity == "ok"
 
 
 def test_a_job_whose_only_run_was_cancelled_has_been_enqueued(scene):

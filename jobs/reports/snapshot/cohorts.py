@@ -29,6 +29,13 @@ WITH task AS MATERIALIZED (
             WHEN c.id IN (SELECT unnest(%(cursors)s::bigint[])) OR p.id IN (SELECT unnest(%(rows)s::bigint[])) THEN true
             WHEN p.name IN (SELECT unnest(%(names)s::text[])) THEN true
             WHEN c.one_off AND c.id IN (SELECT unnest(%(unsettled)s::bigint[])) THEN true
+            -- One that is plainly spent has run at the time that it has now. That is text, which a cast might refuse.
+            WHEN c.one_off AND c.ticked AND NOT p.enabled AND (
+                c.last_slot >= coalesce(c.starts_at, c.last_slot) AND coalesce(
+                    c.timing ->> 'at' LIKE to_char(c.last_slot AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"%%+00:00"'),
+                    true
+                )
+            ) IS NOT TRUE THEN true
             WHEN m.last_slot IS DISTINCT FROM m.swept_slot AND EXISTS (
                 SELECT FROM teei_jobs_run r JOIN teei_jobs_sweep s ON s.run_id = r.id
                 WHERE r.cursor_id = c.id AND r.origin = 'schedule' AND r.slot = m.last_slot AND s.left_over > 0 OFFSET 0
