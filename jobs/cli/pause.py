@@ -56,3 +56,5 @@ def handle(command: BaseCommand, **options: Any) -> None:
         caveat = operations.pause_job(job, origin=options["origin"], until=end, **common.signature(options))
     done = f"Paused {task.name if task else job or group} until {common.when(end) if end else 'it is resumed'}."
     command.stdout.write(printable(caveat or done))
+    if task and bulks.has_enqueued_runs(task.task):
+        command.stderr.write(printable(f"The enqueued runs of {task.task} go on. To hold them too, pass --job."))

@@ -60,7 +60,8 @@ def eligible(verb: str, runs: QuerySet[Any], state: str) -> QuerySet[Any]:
 def count(verb: str, runs: QuerySet[Any], filters: Mapping[str, str], description: str) -> Bulk:
     """Note which runs of a search the verb would act on. They have a `state`, as `reports.history.runs` gives."""
     runs = eligible(verb, runs, filters.get("state", "")).annotate(version=RawSQL(VERSION, [], IntegerField()))
-    search, params = runs.order_by().values_list("pk", "job", "state", "version").query.sql_with_params()
+    query = runs.order_by().values_list("pk", "job", "state", "version").query
+    search, params = query.get_compiler(connection=db.connection()).as_sql()  # The default database may be another.
     bulk = Bulk(verb=verb, filters=dict(filters), description=storable(description, 1000), counted_at=db.now())
     with db.atomic(), db.connection().cursor() as cursor:
         cursor.execute("SET LOCAL jit = off")

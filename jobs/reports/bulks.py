@@ -59,6 +59,10 @@ def pause_would_hold(job: str, origin: str = "") -> str:
     return f"A pause of {job} holds back {waiting} now, and any that come.{rest}"
 
 
+def has_enqueued_runs(job: str) -> bool:
+    return Ticket.objects.filter(job=job, origin=Origin.ENQUEUE).exists()
+
+
 def get(bulk_id: UUID) -> Bulk | None:
     return Bulk.objects.filter(pk=bulk_id).first()
 

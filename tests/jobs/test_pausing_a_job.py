@@ -86,6 +86,12 @@ def test_the_longer_pause_stays_and_a_resume_says_what_still_holds():
         jobs("resume", "note")
 
 
+def test_pausing_a_periodic_task_named_as_its_job_says_that_enqueued_runs_go_on():
+    SimulatedBeat({note.name: entry(crontab(0), "note")}).tick()
+    driver.store(note, 1)
+    assert "To hold them too, pass --job." in jobs("pause", note.name)
+
+
 def test_a_retry_into_a_pause_says_that_it_waits():
     ended(note, 3)
     jobs("pause", "note", "--yes")
