@@ -6,6 +6,8 @@ from copy import copy
 from datetime import datetime
 from uuid import UUID
 
+from django.db.models import Q
+
 from teei.jobs import db, timetable
 from teei.jobs.db.isolation import together_or_alone
 from teei.jobs.ledger.finish import finish_waiting
@@ -42,7 +44,7 @@ VERSIONS = " UNION ALL ".join(
 DUE = f"""
 SELECT c.id, c.periodic_task_id, c.digest, (SELECT {rows.DIGEST} FROM {rows.TABLES}
     WHERE p.id = c.periodic_task_id) AS found
-FROM teei_jobs_cursor c WHERE wake_at <= %(now)s ORDER BY wake_at LIMIT %(limit)s
+FROM teei_jobs_cursor c WHERE wake_at BETWEEN %(earliest)s::timestamptz AND %(now)s ORDER BY wake_at LIMIT %(limit)s
 """
 
 # A row that ran later than our place in it, in a tick that we did not suppress, was run by stock beat while we were
@@ -89,9 +91,9 @@ def orphans() -> list[Cursor]:
     return list(Cursor.objects.filter(pk__in=ids)) if ids else []
 
 
-def due(now: datetime, limit: int) -> tuple[list[int], list[int]]:
+def due(earliest: str, now: datetime, limit: int) -> tuple[list[int], list[int]]:
     """The cursors to fire, and the rows to read again first. A deleted row waits for the next scan."""
-    found = db.rows(DUE, now=now, limit=limit)
+    found = db.rows(DUE, earliest=earliest, now=now, limit=limit)
     if deleted := [row["id"] for row in found if row["found"] is None]:
         Cursor.objects.filter(pk__in=deleted).update(wake_at=None)
     current = [row["id"] for row in found if row["found"] is not None and row["found"] == row["digest"]]
@@ -110,7 +112,8 @@ def in_chunks(row_ids: Sequence[int], size: int, now: datetime) -> Iterator[Sequ
 
 def try_broken_again() -> None:
     """What broke a row may have been a passing fault."""
-    Cursor.objects.filter(enabled=True).exclude(problem="").exclude(timing__kind="polled").update(digest=None)
+    not_polled = Q(timing__isnull=True) | ~Q(timing__kind="polled")  # One that was broken from the start has no timing.
+    Cursor.objects.filter(not_polled, enabled=True).exclude(problem="").update(digest=None)
 
 
 def take_over() -> None:
