@@ -242,7 +242,7 @@ def test_a_run_in_its_caller_has_the_callers_tenant_and_goes_on_in_no_other(work
 
 def hand_to_a_worker(run_id):
     """As happens when a dispatcher gets to it between two turns of its caller."""
-    reopen(Run.objects.get(pk=run_id), driver.policy(scripted))
+    reopen([Run.objects.get(pk=run_id)])
 
 
 def test_without_the_comparison_it_goes_on_in_the_public_schema(worker):

@@ -111,7 +111,7 @@ def test_ticks_stay_with_their_runs_as_new_runs_arrive(mixed, visit):
         jobs.broken.enqueue()
         refresh(page)
         expect(page.locator(".teei-runs tbody tr")).to_have_count(4)
-        page.get_by_role("button", name="Settle").click()
+        page.get_by_role("button", name="Settle", exact=True).click()
         page.get_by_role("button", name="Settle 3 runs").click()
         expect(page.get_by_text("Settled 3 runs.")).to_be_visible()
         assert not Run.objects.filter(unsettled=True).exists()
