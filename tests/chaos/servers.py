@@ -3,6 +3,7 @@
 import os
 import pickle
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import django
 import psycopg
@@ -13,7 +14,7 @@ from teei.stack.files import write_private
 from teei.stack.ports import LOOPBACK
 from teei.stack.servers import Server, server_account
 from tests.chaos.brokers import BROKERS
-from tests.chaos.database import ROLE, Database
+from tests.chaos.database import Database
 from tests.support.links import Link
 
 
@@ -46,7 +47,7 @@ class PgBouncer(Server):
         ]
         self._home.mkdir(mode=0o700, exist_ok=True)
         write_private(self._home / "pgbouncer.ini", "\n".join(lines) + "\n")
-        write_private(self._home / "users.txt", f'"{ROLE}" "{self._database.password}"\n')
+        write_private(self._home / "users.txt", f'"{urlsplit(self.url).username}" "{self._database.password}"\n')
         user = []
         if account := server_account():
             user = ["--user", account.pw_name]
