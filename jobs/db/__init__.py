@@ -19,8 +19,12 @@ OUTAGE = (OperationalError, InterfaceError, InternalError)
 READ_ONLY, LOCKED, CANCELLED, NOT_SERIALIZABLE = "25006", "55P03", "57014", "40001"
 
 # A role that was assumed may not end the sessions of the role that logged in, which itself always may.
+# We step out of one that the connection came with, and not out of one that a caller chose.
 END_TRANSACTIONS = """
-SELECT set_config('role', 'none', true);
+SET LOCAL role TO DEFAULT;
+SELECT set_config(
+    'role', CASE WHEN %(role)s IN (current_setting('role'), %(assumed)s) THEN 'none' ELSE %(role)s END, true
+);
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE application_name = %(tag)s AND datname = current_database() AND usename = session_user
     AND pid <> pg_backend_pid();
@@ -141,4 +145,5 @@ def end_transactions(tag: str) -> None:
     """End the sessions that are inside a transaction carrying `tag`. A stored pid would be wrong behind a pooler."""
     (role,) = rows("SELECT current_setting('role') AS role")
     operations: Any = connection().ops
-    script(operations.compose_sql(END_TRANSACTIONS, {**role, "tag": tag}))
+    assumed = connection().settings_dict["OPTIONS"].get("assume_role")
+    script(operations.compose_sql(END_TRANSACTIONS, {**role, "assumed": assumed, "tag": tag}))

@@ -34,14 +34,17 @@ def test_a_frozen_transaction_is_taken_over_under_an_assumed_role_and_around_an_
 @pytest.mark.parametrize(
     ("without", "is_ended"), [((), True), (("the login role",), False), (("the caller's tag",), False)]
 )
-def test_either_guard_is_needed_to_end_such_a_transaction(transactional_db, remove_guard, without, is_ended):
+@pytest.mark.parametrize("by", ["assume_role", "options"])
+def test_either_guard_is_needed_to_end_such_a_transaction(transactional_db, remove_guard, without, is_ended, by):
     remove_guard(*without)
     driver.store(tasks.calls_another, 1)
     attempt = driver.start(Run.objects.get().pk, tasks.calls_another)
     attempt.let_lease_lapse()
 
     def log_in():
-        connection.settings_dict = {**connection.settings_dict, **login}
+        role = login["OPTIONS"]["assume_role"]
+        options = {by: role if by == "assume_role" else f"-c role={role}"}
+        connection.settings_dict = {**connection.settings_dict, **login, "OPTIONS": options}
 
     with roles() as login, ThreadPoolExecutor(1, initializer=log_in) as frozen:
         transaction = attempt.transaction()
