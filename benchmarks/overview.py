@@ -12,6 +12,7 @@ the site's middleware, with a logged-in user, and is rendered in full. Exits 1 i
 """
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
@@ -34,6 +35,10 @@ TARGETS_MS = {"history": 300, "tasks": 1000, "backlog": 1000}
 COPY = """
 INSERT INTO {table} (id, name, {changed}, {same})
 SELECT id + n * {pinned}, name || '-' || n, {values}, {same} FROM {table}, generate_series(1, {copies}) n
+"""
+WRITABLE = """
+SELECT attname FROM pg_attribute
+WHERE attrelid = %(table)s::regclass AND attnum > 0 AND attgenerated = '' AND NOT attisdropped
 """
 COPIED = {
     "django_celery_beat_periodictask": {"task": "'benchmark.job_' || n %% %(jobs)s", "args": "'[' || id || n || ']'"},
@@ -106,6 +111,7 @@ def set_up(database_url: str) -> None:
         JOBS_ARMED="*",
     )
     django.setup()
+    logging.getLogger("health").setLevel(logging.ERROR)  # It would print each alert.
     from django.conf import settings
     from django.core.management import call_command
 
@@ -160,12 +166,10 @@ def fill(scene: str) -> None:
 
 
 def copy_tasks() -> None:
-    from django.db import connection
-
     from teei.jobs import db
 
     for table, changed in COPIED.items():
-        columns = {column.name for column in connection.introspection.get_table_description(connection.cursor(), table)}
+        columns = {row["attname"] for row in db.rows(WRITABLE, table=table)}
         same = ", ".join(f'"{name}"' for name in columns - {"id", "name", *changed})
         parts = {"changed": ", ".join(changed), "values": ", ".join(changed.values()), "copies": TASKS // PINNED - 1}
         if table == "teei_jobs_cursor":
