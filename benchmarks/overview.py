@@ -1,8 +1,9 @@
 """How long the admin's overview and a pass of the watchdog take, with much history, many tasks or a long backlog.
 
-    python -m benchmarks.overview [history] [tasks] [backlog] [--plans]
+    python -m benchmarks.overview [history] [day] [tasks] [backlog] [--plans]
 
     history   1,000 pinned periodic tasks, each of a job of its own, and 1,000,000 runs
+    day       the same, with all those runs in the last day, which the overview plots
     tasks     100,000 periodic tasks of 100 jobs, and 1,000,000 runs; then with no owner, so that all are overdue
     backlog   1,000,000 enqueued runs that wait
 
@@ -29,7 +30,7 @@ from celery.schedules import crontab
 from teei.stack.servers import Postgres
 
 PINNED, TASKS, JOBS, RUNS, REQUESTS = 1000, 100_000, 100, 1_000_000, 21
-TARGETS_MS = {"history": 300, "tasks": 1000, "backlog": 1000}
+TARGETS_MS = {"history": 300, "day": 300, "tasks": 1000, "backlog": 1000}
 
 # Rows as application code makes them, one for each customer, copied from the pinned ones.
 COPY = """
@@ -72,7 +73,7 @@ SELECT (lpad(to_hex((extract(epoch FROM slot) * 1000)::bigint), 12, '0') || left
     CASE outcome WHEN 'failed' THEN 'RuntimeError: benchmark' ELSE '' END, outcome = 'failed', 1,
     CASE outcome WHEN 'skipped' THEN 'missed' END, CASE outcome WHEN 'skipped' THEN slot END
 FROM generate_series(%(each)s, 1, -1) n, teei_jobs_cursor c, LATERAL (
-    SELECT c.next_due - n * interval '1 h' AS slot, CASE
+    SELECT c.next_due - interval '1 h' - (n - 1) * %(step)s AS slot, CASE
         WHEN n <= 5 AND c.id %% 20 = 0 THEN 'failed' WHEN (n + c.id) %% 50 = 0 AND n > 1 THEN 'skipped' ELSE 'succeeded'
     END AS outcome
 ) run
@@ -151,7 +152,7 @@ def fill(scene: str) -> None:
     )
     later_slots = "UPDATE teei_jobs_cursor SET next_due = next_due + interval '1 h'"
     for statement in (HISTORY, ATTEMPTS, MARKERS, later_slots, *[BACKLOG] * (scene == "backlog")):
-        db.rows(statement, each=each, runs=RUNS)
+        db.rows(statement, each=each, runs=RUNS, step=timedelta(minutes=1 if scene == "day" else 60))
     db.rows("VACUUM FULL teei_jobs_cursor")
     db.rows("VACUUM ANALYZE")
 
@@ -255,7 +256,7 @@ def explain(queries: list[str]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--plans", action="store_true", help="print the plan of each query that reads history")
-    parser.add_argument("scenes", nargs="*", metavar="scene", help="history, tasks or backlog; by default all three")
+    parser.add_argument("scenes", nargs="*", metavar="scene", help="history, day, tasks or backlog; by default all")
     options = parser.parse_args()
     if unknown := set(options.scenes) - TARGETS_MS.keys():
         parser.error(f"there is no scene {unknown.pop()!r}")
