@@ -26,6 +26,7 @@ def acknowledge(incident_id: int, *, who: str, why: str = "") -> str:
         _require_open(incident)
         first = not incident.acknowledged_at
         if first:
+            _narrow(incident)
             incident.acknowledged_at, incident.acknowledged_by = db.now(), storable(who, 200)
         _sign(incident, "acknowledge", who, why, changed=first)
     return "" if first else f"{incident.name!r} was already acknowledged by {incident.acknowledged_by}."
@@ -44,6 +45,7 @@ def silence(incident_id: int, *, until: datetime, who: str, why: str = "") -> st
         _require_open(incident)
         longer = not incident.silenced_until or incident.silenced_until < until
         if longer:
+            _narrow(incident)
             incident.silenced_until, incident.silenced_by = until, storable(who, 200)
         _sign(incident, "silence", who, why, changed=longer)
     if longer:
@@ -91,6 +93,12 @@ def _require_open(incident: Incident) -> None:
     if incident.closed_at:
         back = incident.of_this_problem().filter(closed_at=None).exists()
         raise Refused(f"That incident ended at {when(incident.ended_at)}." + " It is back, as a new incident." * back)
+
+
+def _narrow(incident: Incident) -> None:
+    """Whoever mutes the last periodic task of a shared incident is shown that task, and means no other."""
+    if incident.key != incident.shared_key and not incident.is_silenced(db.now()):
+        incident.shared_key = ""
 
 
 def _sign(incident: Incident, verb: str, who: str, why: str, *, changed: bool) -> None:

@@ -144,8 +144,8 @@ class OnIncidents(ById):
         return db.now()
 
     def state_of(self, target: Incident) -> object:
-        """Whoever was shown a warning has not chosen to stop hearing of something critical."""
-        return target.severity
+        """Whoever was shown a warning, or one periodic task, has not chosen to stop hearing of something worse."""
+        return target.severity, target.key
 
     def describe(self, targets: Sequence[Incident]) -> str:
         return repr(targets[0].name) if len(targets) == 1 else super().describe(targets)
@@ -153,7 +153,10 @@ class OnIncidents(ById):
 
 class Acknowledge(OnIncidents):
     name, verb, done = "acknowledge", "Acknowledge", "Acknowledged {}. Reminders have stopped."
-    explanation = "Reminders stop. An alert is still sent if it gets worse, and when it recovers."
+    explanation = (
+        "Reminders stop, unless it spreads from one periodic task to others. "
+        "An alert is still sent if it gets worse, and when it recovers."
+    )
 
     def apply(self, target: Incident, **signature: Any) -> str:
         return incidents.acknowledge(target.pk, **signature)

@@ -30,13 +30,7 @@ NONE = "Alerts have nowhere to go. Set HEALTH_ALERT_EMAILS or HEALTH_ALERT_WEBHO
 LONGEST_TEXT = 4000
 SLACK_PATH = re.compile(r"/services/T\w+/B\w+/")
 #: The answers to which Slack says not to send the same request again.
-SLACK_FINAL = {
-    "invalid_payload",
-    "no_text",
-    "user_not_found",
-    "action_prohibited",
-    "posting_to_general_channel_denied",
-}
+SLACK_FINAL = {"invalid_payload", "user_not_found", "channel_not_found", "action_prohibited"}
 
 
 class NotTaken(OSError):

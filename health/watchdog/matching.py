@@ -18,6 +18,8 @@ class Match:
     merged: list[Incident] = field(default_factory=list)
     #: Those of them that were alerted, and are not silenced.
     heard: list[Incident] = field(default_factory=list)
+    #: Some of its periodic tasks had no incident of their own.
+    has_spread: bool = False
 
 
 def match(problems: Iterable[Problem], open_by_key: Mapping[str, Incident], now: datetime) -> list[Match]:
@@ -39,6 +41,7 @@ def _gather(found: Match, free: dict[str, Incident], now: datetime) -> None:
     problem = found.problem
     found.merged = [free.pop(key) for key in problem.members if key in free]
     found.heard = [each for each in found.merged if each.alerted_at and not each.is_silenced(now)]
+    found.has_spread = len(found.merged) < len(problem.members)
     if found.incident:
         return
     # A silence of one periodic task must not swallow the failure of all the others.
@@ -46,7 +49,7 @@ def _gather(found: Match, free: dict[str, Incident], now: datetime) -> None:
     heirs = heirs or [each for each in found.merged if not each.is_silenced(now)]
     if heirs:
         found.incident = min(heirs, key=_seniority)
-    elif len(found.merged) == len(problem.members):
+    elif not found.has_spread:
         found.incident = min(found.merged, key=lambda each: each.silenced_until or now)
     found.merged = [each for each in found.merged if each is not found.incident]
 

@@ -1,5 +1,6 @@
 """Keeps the incidents in step with the problems. An incident and its alerts commit together, before any is sent."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -8,7 +9,7 @@ from itertools import islice
 from django.db.models import QuerySet
 
 from teei.health import grouping
-from teei.health.causes import Cause, Severity
+from teei.health.causes import Cause, Severity, State
 from teei.health.models import Alert, Incident, Watch
 from teei.health.verdicts import Assessment, Problem, Verdict
 from teei.health.watchdog import alerting, channels
@@ -98,6 +99,8 @@ class Tracker:
 
     def _carry_on(self, incident: Incident, found: Match) -> None:
         problem = found.problem
+        if found.has_spread and not incident.shared_key:  # What was acknowledged was the trouble of one task.
+            incident.acknowledged_at, incident.acknowledged_by = None, ""
         if incident.key != problem.key:
             incident.alert_key = (incident.alert_key or incident.key) if incident.alerted_at else ""
             incident.key = problem.key
@@ -137,8 +140,8 @@ class Tracker:
     def _now_true(self, incident: Incident) -> str:
         if not incident.key.startswith(grouping.PREFIX):
             return self._verdicts[incident.key].reason if incident.key in self._verdicts else ""
-        unwell = [name for name in incident.affected if name in self._unwell]
-        return f"Something else is now wrong with {listed(unwell)}." if unwell else ""
+        named = {words: [n for n in incident.affected if n in names] for words, names in self._not_well.items()}
+        return " ".join(words.format(listed(names)) for words, names in named.items() if names)
 
     def _is_hidden(self, incident: Incident) -> bool:
         place = PLACE.get(incident.cause, len(CHAIN))
@@ -190,8 +193,15 @@ class Tracker:
         return {verdict.subject.key: verdict for verdict in self._assessment.verdicts}
 
     @cached_property
-    def _unwell(self) -> set[str]:
-        return {name for v in self._assessment.verdicts if v.severity != Severity.OK for name in v.subject.names}
+    def _not_well(self) -> dict[str, set[str]]:
+        """Those of whom "recovered" would say too much, by what to say of them."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for verdict in self._assessment.verdicts:
+            if verdict.severity != Severity.OK:
+                found["Something else is now wrong with {}."].update(verdict.subject.names)
+            elif verdict.state in (State.PAUSED, State.DISARMED):
+                found["Paused, disabled or disarmed, and so not known to be mended: {}."].update(verdict.subject.names)
+        return found
 
     @cached_property
     def _faults(self) -> list[tuple[int, set[str]]]:

@@ -14,7 +14,9 @@ ERRORS = {
     "no_text": 400,
     "action_prohibited": 403,
     "invalid_token": 403,
+    "posting_to_general_channel_denied": 403,
     "no_service": 404,
+    "channel_not_found": 404,
     "channel_is_archived": 410,
     "rollup_error": 500,
 }

@@ -131,6 +131,8 @@ def test_retry_after_holds_every_alert_of_the_channel_for_that_long(slack, monke
         ("channel_is_archived", "410 Gone", True),
         ("no_service", "404 Not Found", True),
         ("rollup_error", "500 Internal Server Error", True),
+        ("posting_to_general_channel_denied", "403 Forbidden", True),
+        ("channel_not_found", "404 Not Found", False),
         ("invalid_payload", "400 Bad Request", False),
         ("action_prohibited", "403 Forbidden", False),
     ],

@@ -1,6 +1,7 @@
 """A verdict follows from the runs by slot, whatever an operator retries or settles, and whenever."""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, PeriodicTask
@@ -11,6 +12,7 @@ from tests.health import tasks
 from tests.health.scene import HOURLY, entry, gist, instant
 from tests.health.tasks import set_mood
 from tests.support import driver
+from tests.support.controls import must_fail
 
 FINE, FAILING = ("healthy", "ok", "fine"), ("failing", "warning", "failed")
 
@@ -143,3 +145,20 @@ def test_a_job_whose_only_run_was_cancelled_has_been_enqueued(scene):
     scene.start(None)
     operations.cancel(tasks.moody.enqueue().id, who="test")
     assert scene.verdict(tasks.moody).reason == "None of its runs has completed: the latest was cancelled."
+
+
+CONTROLS = {
+    "only later slots make up": test_an_older_slot_that_succeeds_does_not_make_up_for_a_newer_one,
+    "ignoring old failures": test_an_older_slot_that_fails_again_is_no_news_after_a_success,
+    "counting a run once": test_a_run_counts_once_however_often_it_is_retried,
+    "the first failed attempt": test_it_has_been_failing_since_its_first_attempt_failed,
+    "summarising an operator's change": test_health_stops_asking_about_a_scheduled_run_that_is_settled,
+    "seeing a stalled run": partial(test_slots_behind_a_manual_run_in_a_long_backoff_are_overdue, max_late=None),
+    "reporting expired runs": test_enqueued_runs_that_pass_max_late_are_reported_and_can_be_retried,
+}
+
+
+@pytest.mark.parametrize("guard", CONTROLS)
+def test_without_a_guard_the_verdict_misleads(scene, remove_guard, request, guard):
+    remove_guard(guard)
+    must_fail(CONTROLS[guard], request)

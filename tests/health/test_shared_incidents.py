@@ -9,9 +9,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from teei.health import grouping, incidents
+from teei.health.background import in_thread
 from teei.health.models import Alert, Incident, Watch
 from teei.health.verdicts import assess
 from teei.health.watchdog import tracking
+from teei.jobs import operations
 from teei.jobs.reports import snapshot
 from tests.health import tasks
 from tests.health.scene import entry, instant
@@ -146,6 +148,44 @@ def test_a_recovery_says_so_if_its_tasks_now_have_another_error(customers, watch
     assert posted(watch.hook)[1]["reason"].endswith("Something else is now wrong with 'a' and 'b'.")
 
 
+def test_a_recovery_says_so_if_its_job_was_only_paused(customers, watch):
+    set_errors(all="down")
+    watch.at(customers.run("11:00", "11:01", "11:02").now)
+    operations.pause_job(tasks.sync.name, who="Ada")
+    assert watch.at(driver.now()) == [RECOVERED]
+    assert posted(watch.hook)[1]["reason"].endswith("not known to be mended: 'a', 'b' and 'c'.")
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("muted", ["silenced", "acknowledged"])
+def test_muting_the_last_task_of_a_shared_incident_does_not_mute_the_others(
+    customers, watch, monkeypatch, muted, guarded
+):
+    if not guarded:
+        monkeypatch.setattr(incidents, "_narrow", lambda incident: None)
+    for hour, errors in ((11, {"all": DOWN}), (12, {"a": DOWN})):
+        set_errors(**errors)
+        watch.at(customers.run(f"{hour}:00", f"{hour}:01", f"{hour}:02").now)
+    (last,) = still_open()
+    assert last.name == "a"
+    if muted == "silenced":
+        incidents.silence(last.pk, until=driver.now() + timedelta(days=7), who="Ada")
+    else:
+        incidents.acknowledge(last.pk, who="Ada")
+    Incident.objects.update(announced="critical")  # Else its third failure would be news.
+    set_errors(all=DOWN)
+    assert len(watch.at(customers.run("13:00", "13:01", "13:02").now)) == guarded
+
+
+def test_an_acknowledgement_lapses_if_it_was_of_one_task_and_stays_if_it_was_of_several(customers, watch):
+    set_errors(all=DOWN)
+    watch.at(customers.run("11:00").now)
+    for minute, stays in ((1, ""), (2, "Ada")):
+        incidents.acknowledge(still_open()[0].pk, who="Ada")
+        watch.at(customers.run(f"11:0{minute}").now)
+        assert [each.acknowledged_by for each in still_open()] == [stays]
+
+
 def test_a_silence_of_one_task_does_not_swallow_the_failure_of_the_others(customers, watch):
     set_errors(all=DOWN)
     watch.at(customers.run("11:00").now)
@@ -166,6 +206,23 @@ def test_a_silence_of_a_shared_incident_holds_when_its_tasks_fail_again_one_by_o
     assert list(Incident.silences(customers.now)) == still_open()
     assert incidents.unsilence(Incident.objects.earliest("opened_at").pk, who="Bo") == ""
     assert watch.at("13:03") == [OPENED]
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_two_watchdogs_at_once_open_one_incident_and_the_slower_does_not_close_it(
+    customers, hook, monkeypatch, guarded
+):
+    if not guarded:
+        monkeypatch.setattr(Watch, "ALIVE_FOR", timedelta(0))
+    before = customers.assess("10:59:59")
+    set_errors(all=DOWN)
+    failing = customers.run("11:00", "11:01", "11:02").assess("11:02")
+    failing = replace(failing, snapshot=replace(failing.snapshot, now=instant("11:00:01")))
+    for twin in [in_thread(lambda: tracking.track(failing, [], timedelta(0))) for _ in range(2)]:
+        twin.result(60)
+    tracking.track(before, [], timedelta(0))
+    assert Incident.objects.get().affected == ["a", "b", "c"]
+    assert sorted(Alert.objects.values_list("kind", flat=True)) == ["opened"] + ["recovered"] * (not guarded)
 
 
 def test_the_last_pass_is_that_of_a_watchdog_of_either_release(scene, watch):

@@ -51,6 +51,10 @@ def edited_function(name, old, new):
         _execute(definition)
 
 
+def in_summary(old, new):
+    return lambda: edited_function("teei_jobs_summarise_v1", old, new)
+
+
 @contextmanager
 def dropped_index(name):
     """Outside a transaction, its table is emptied afterwards so that it can be built again."""
@@ -112,7 +116,18 @@ REMOVALS = {
     "no overlap": lambda: dropped_index("teei_no_overlap"),
     "unique keys": lambda: until_rollback("ALTER TABLE teei_jobs_key DROP CONSTRAINT teei_jobs_key_pkey"),
     "deadline at commit": lambda: until_rollback("SET CONSTRAINTS teei_jobs_deadline IMMEDIATE"),
-    "order of slots": lambda: edited_function("teei_jobs_summarise_v1", "failed AND slot < m.cleared_slot", "failed"),
+    "order of slots": in_summary("failed AND slot < m.cleared_slot", "failed"),
+    "only later slots make up": in_summary("failed AND slot < m.cleared_slot", "failed AND m.cleared_slot IS NOT NULL"),
+    "ignoring old failures": in_summary("coalesce(slot >= m.cleared_slot, true)", "true"),
+    "counting a run once": in_summary("m.failures - gone + added", "m.failures + 1"),
+    "the first failed attempt": in_summary("min(a.ended_at)", "max(a.ended_at)"),
+    "summarising an operator's change": replaced("operations.runs.summarise", lambda _: None),
+    "reporting expired runs": lambda: edited_function(
+        "teei_jobs_finish_v1", "bad := t.origin = 'enqueue'", "bad := false"
+    ),
+    "seeing a stalled run": edited(
+        "reports.snapshot.queries.TICKETS", "WHERE under_way AND CASE", "WHERE false AND CASE"
+    ),
     "keeping failures in a row": edited("retention.PRUNE_RUNS", "s.run_id = r.id", "false"),
     "cohorts by lateness": edited(
         "reports.snapshot.cohorts.COHORTS", "width_bucket(c.next_due,", "width_bucket(now(),"

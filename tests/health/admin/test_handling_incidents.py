@@ -17,6 +17,7 @@ from tests.health.admin.helpers import open_incident, schedule, url, words
 from tests.health.watching import posted, retry_now
 from tests.jobs.outbox.servers import answer
 from tests.support import driver
+from tests.support.controls import must_fail
 from tests.support.forms import confirm
 
 
@@ -133,6 +134,16 @@ def test_a_late_answer_neither_mutes_what_got_worse_nor_lifts_a_newer_silence(wo
     )
 
 
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_late_silence_of_one_task_does_not_cover_those_that_have_joined_it(worker, operator, remove_guard, guarded):
+    guarded or remove_guard("acting on what was shown")
+    ada = operator("Ada")
+    late = ask(ada, "silence", open_incident("cursor:1", "acme"))
+    Incident.objects.update(key="shared:1", shared_key="shared:1", name="sync")
+    confirm(ada, late, hours=1)
+    assert ("covers every periodic task of the job" in words(ada.get(url("overview")))) != guarded
+
+
 def test_a_short_outage_that_recurs_lasted_as_long_as_it_did(beat, watch, admin_client):
     assert beat(0, False) + beat(10, True) + beat(30, False) + beat(87, True) == ["opened", "recovered", "opened"]
     assert beat(87 + tracking.CALM.total_seconds(), True) == ["recovered"]
@@ -172,3 +183,30 @@ def test_no_time_duration_or_note_gives_an_error_page(worker, admin_client):
             incidents.silence(incident.pk, until=until, who="Ada")
     incidents.acknowledge(incident.pk, who="\ud800", why="\0\ud800" * 2000)
     assert admin_client.get(url("incident_changelist", page="\0", show="\0")).status_code == 200
+
+
+CONTROLS = {
+    "silences that outlast an incident": (
+        "models.Incident.silences",
+        lambda now: Incident.here().filter(closed_at=None, silenced_until__gt=now),
+        test_a_silence_shows_after_the_recovery_and_once_lifted_swallows_nothing,
+    ),
+    "signing notes": (
+        "models.Incident.signed_notes",
+        property(lambda self: [{**note, "at": None, "who": self.acknowledged_by} for note in self.notes]),
+        test_each_note_stays_with_its_author,
+    ),
+    "ending when it cleared": (
+        "models.Incident.ended_at",
+        property(lambda self: self.closed_at),
+        test_a_short_outage_that_recurs_lasted_as_long_as_it_did,
+    ),
+    "failing channels": ("admin.incidents._failing_channels", lambda _: [], test_the_overview_says_that_alerts_fail),
+}
+
+
+@pytest.mark.parametrize("guard", CONTROLS)
+def test_without_a_guard_the_pages_mislead(worker, monkeypatch, request, guard):
+    target, stand_in, test = CONTROLS[guard]
+    monkeypatch.setattr(f"teei.health.{target}", stand_in)
+    must_fail(test, request)
