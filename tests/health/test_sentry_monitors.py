@@ -4,6 +4,7 @@ import random
 import re
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
@@ -24,6 +25,7 @@ from tests.health.scene import DAILY, MINUTELY, entry, instant
 from tests.health.sentry import CeleryIntegration, sentry_at, sentry_sdk
 from tests.health.sentry_crons import MINUTE, Crons, is_valid, next_expected
 from tests.support import driver
+from tests.support.controls import must_fail
 
 SECOND, HOUR, DAY = timedelta(seconds=1), timedelta(hours=1), timedelta(days=1)
 CLOCK = "to_timestamp(pg_sequence_last_value('test_clock'))"
@@ -157,6 +159,22 @@ def test_an_interval_at_the_end_of_a_minute_has_its_whole_grace(world):
     sentry = world.start("10:00:57", hourly=entry(HOUR)).run("11:00:57", "12:01:56")
 
     assert (sentry.alarms, sentry.statuses) == ([], ["in_progress", "ok"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "test"),
+    [
+        (
+            {"timezone": "Europe/Berlin"},
+            partial(test_a_daily_interval_is_expected_on_time_over_a_clock_change, eve="2026-03-28 12:00"),
+        ),
+        ({"checkin_margin": 1}, test_an_interval_at_the_end_of_a_minute_has_its_whole_grace),
+    ],
+)
+def test_an_interval_in_its_own_zone_or_with_only_its_grace_is_missed(world, monkeypatch, request, mistake, test):
+    config = monitors.config
+    monkeypatch.setattr(monitors, "config", lambda *args: config(*args) | mistake)
+    must_fail(test, request)
 
 
 @pytest.mark.parametrize("thinning", [True, False])

@@ -1,4 +1,5 @@
 import pytest
+from django.db.models import Q
 from django.test import Client
 from playwright.sync_api import expect
 
@@ -10,6 +11,7 @@ from tests.health.admin import jobs
 from tests.health.admin.helpers import url, words
 from tests.jobs.operating import ended, live_runs
 from tests.support import driver
+from tests.support.controls import must_fail
 from tests.support.forms import confirm
 
 
@@ -132,6 +134,16 @@ def test_a_retrying_run_is_found_by_its_error_with_its_attempts(worker, admin_cl
     assert "RuntimeError: not yet" in words(page)
 
 
+def test_without_its_attempts_errors_it_is_not_found(worker, monkeypatch, request):
+    monkeypatch.setattr("teei.jobs.reports.search._with_error", lambda text: Q(reason__icontains=text))
+    must_fail(test_a_retrying_run_is_found_by_its_error_with_its_attempts, request)
+
+
+def test_without_a_look_at_the_pauses_a_retry_does_not_say_that_it_waits(failed, monkeypatch, request):
+    monkeypatch.setattr("teei.jobs.reports.live.held_by_pause", lambda run_id: "")
+    must_fail(test_a_job_is_paused_from_its_page_and_a_retry_says_that_it_waits, request)
+
+
 def test_a_runs_page_prints_the_task_id_of_each_message(worker, admin_client):
     run = jobs.partial.enqueue()
     worker.run_due()
@@ -172,4 +184,7 @@ def test_a_traceback_wraps_on_a_phone(worker, visit):
     run = jobs.broken.enqueue()
     worker.run_due()
     with visit(url("run_change", run.id), viewport={"width": 390, "height": 800}) as page:
-        assert page.locator("#tracebacks pre").first.evaluate("pre => pre.scrollWidth <= pre.clientWidth")
+        traceback, fits = page.locator("#tracebacks pre").first, "pre => pre.scrollWidth <= pre.clientWidth"
+        assert traceback.evaluate(fits)
+        traceback.evaluate("pre => pre.style.whiteSpace = 'pre'")
+        assert not traceback.evaluate(fits)

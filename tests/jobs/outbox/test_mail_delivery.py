@@ -107,6 +107,14 @@ def test_more_recipients_than_the_server_takes_at_once_get_one_copy_each(worker,
     assert [address for message in smtp.received for address in message.recipients] == everyone
 
 
+def test_a_552_that_is_taken_as_final_leaves_recipients_out(worker, smtp, monkeypatch):
+    monkeypatch.setattr("teei.jobs.outbox.mail.is_final_for_recipient", lambda code: code >= 500)
+    smtp.most_recipients, smtp.too_many = 1, "552 Too many recipients"
+    send_mail(hello("ann@example.org", "bo@example.org"), key="k")
+
+    assert (worker.run_due(), len(smtp.received)) == (["degraded"], 1)
+
+
 def test_when_only_some_are_refused_the_rest_get_one_copy_each(worker, smtp):
     smtp.refusals = {"gone@example.org": "550 No such user", "full@example.org": "452 Mailbox full"}
     handle = send_mail(hello("ann@example.org", "gone@example.org", "full@example.org"), key="k")

@@ -7,7 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from teei.jobs.models import Run
-from teei.jobs.outbox import send_webhook
+from teei.jobs.outbox import send_webhook, webhooks
 from tests.jobs.outbox.retries import endings, everything_said, last_reason, skip_wait
 from tests.jobs.outbox.servers import answer, drip
 
@@ -168,3 +168,20 @@ def test_a_mistake_is_refused_at_once_without_quoting_the_secret(db, url, option
 
     assert "hunter2" not in str(caught.value).lower()
     assert not Run.objects.exists()
+
+
+def test_a_409_that_is_taken_as_final_is_not_retried(worker, web, monkeypatch):
+    monkeypatch.setattr(webhooks, "PASSING_REFUSALS", webhooks.PASSING_REFUSALS - {409})
+    web.replies = [answer(409), answer(204)]
+    handle = send(web.url)
+    worker.run_due()
+
+    assert handle.outcome == "failed"
+
+
+def test_a_secret_that_is_only_taken_as_it_stands_does_not_verify_in_a_stock_library(
+    worker, web, settings, monkeypatch
+):
+    monkeypatch.setattr(webhooks, "keys_of", lambda secret: [secret.encode()])
+    with pytest.raises(WebhookVerificationError):
+        test_a_stock_library_verifies_with_the_same_secret_though_it_lacks_its_prefix(worker, web, settings, NEW[6:])
