@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from teei.health.models import Incident, Watch
-from teei.health.wording import when
+from teei.health.templatetags.teei_health import stamp
 from teei.jobs import conf, db, operations
 from teei.jobs.errors import Refused
 from teei.jobs.text import storable
@@ -50,7 +50,7 @@ def silence(incident_id: int, *, until: datetime, who: str, why: str = "") -> st
         _sign(incident, "silence", who, why, changed=longer)
     if longer:
         return ""
-    ends = when(incident.silenced_until)
+    ends = stamp(incident.silenced_until)
     return f"{incident.name!r} was already silenced by {incident.silenced_by} until {ends}, and that silence stays."
 
 
@@ -92,7 +92,7 @@ def _require_open(incident: Incident) -> None:
         raise Refused("That incident has become part of one that its job's periodic tasks share. Act on that one.")
     if incident.closed_at:
         back = incident.of_this_problem().filter(closed_at=None).exists()
-        raise Refused(f"That incident ended at {when(incident.ended_at)}." + " It is back, as a new incident." * back)
+        raise Refused(f"That incident ended at {stamp(incident.ended_at)}." + " It is back, as a new incident." * back)
 
 
 def _narrow(incident: Incident) -> None:

@@ -12,7 +12,7 @@ from django_celery_beat.models import PeriodicTask
 
 from teei.health import incidents
 from teei.health.models import Incident
-from teei.health.wording import when
+from teei.health.templatetags.teei_health import stamp
 from teei.jobs import conf, db, operations
 from teei.jobs.admin import task_operations
 from teei.jobs.admin.operation import Operation
@@ -179,7 +179,7 @@ class Silence(OnIncidents):
 
     def apply(self, target: Incident, **signature: Any) -> str:
         until = self.now + timedelta(hours=self.cleaned_data["hours"])
-        self.done = f"Silenced {{}} until {when(until)}."
+        self.done = f"Silenced {{}} until {stamp(until)}."
         return incidents.silence(target.pk, until=until, **signature)
 
 

@@ -63,7 +63,7 @@ def legend(states: Iterable[str]) -> list[Mark]:
 
 
 def _path(place: int, state: str) -> str:
-    return f"M{place * PITCH} 0{SHAPES[state]}"
+    return f"M{place * PITCH} 0{SHAPES.get(state, '')}"  # A later release may store an outcome that has no shape here.
 
 
 def _summary(states: Sequence[str]) -> str:

@@ -16,7 +16,7 @@ from teei.health.watchdog.channels import Channel
 from teei.jobs import conf as jobs_conf
 from teei.jobs.db.outage import Outage
 from teei.jobs.outbox import fetch
-from teei.jobs.reports import snapshot
+from teei.jobs.reports import clamped_times, snapshot
 from teei.jobs.reports.session import one_instant
 
 logger = logging.getLogger("health")
@@ -63,6 +63,7 @@ class Watchdog:
     def finish(self, timeout: float = LONGEST_SENDING) -> None:
         self._background.wait(timeout)
 
+    @clamped_times()
     def _look(self, ill_peers: list[Problem]) -> tuple[Assessment, set[str]]:
         try:
             # A recovery tells how its own periodic task now is, so no other may stand for one that has an incident.
@@ -79,6 +80,7 @@ class Watchdog:
         except UNREADABLE as error:  # Finding the cause takes a query, which may hang as well.
             raise Unusable(blinded_by(error)) from error
 
+    @clamped_times()
     def _send(self, channel: Channel) -> None:
         if self._blackout.is_on:
             self._blackout.send(channel)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import F, Max, OuterRef, QuerySet, Subquery, Sum, TextField, Value
-from django.db.models.functions import Coalesce
+from django.db.models.functions import Coalesce, Greatest, Least
 
 from teei.jobs import db
 from teei.jobs.models import Attempt, Cursor, Origin, Run, Sweep, Ticket
 from teei.jobs.reports import live
 from teei.jobs.reports.snapshot.facts import Subject
+from teei.jobs.schedule.clamping import EARLIEST, LATEST
 
 BY_HAND = [Origin.MANUAL, Origin.BACKFILL]
 
@@ -121,7 +122,8 @@ def oldest_unsendable(subject: Subject) -> Any:
 def measure(runs: Sequence[Any]) -> None:
     """Give each run its longest wait and its longest attempt, which is what a time limit bounds, and its backlog."""
     attempts = Attempt.objects.filter(run__in=runs).order_by().values_list("run")
-    longest = attempts.annotate(waited=Max(F("started_at") - F("due_at")), ran=Max(F("ended_at") - F("started_at")))
+    due, started, ended = (Least(Greatest(at, EARLIEST), LATEST) for at in ("due_at", "started_at", "ended_at"))
+    longest = attempts.annotate(waited=Max(started - due), ran=Max(ended - started))
     times = {run: (max(0, waited.total_seconds()), ran.total_seconds()) for run, waited, ran in longest}
     left = dict(Sweep.objects.filter(run__in=runs).order_by().values_list("run").annotate(left=Sum("left_over")))
     for run in runs:

@@ -4,6 +4,7 @@ import pytest
 from django.db import transaction
 
 from teei.health.verdicts import assess
+from teei.health.watchdog.passes import Watchdog
 from teei.jobs.models import Cursor
 from teei.jobs.reports import snapshot
 from tests.health import tasks
@@ -61,5 +62,24 @@ def test_a_row_that_cannot_be_read_says_so(scene, odd, admin_client, damage):
     verdicts = {verdict.name: verdict for verdict in assess(snapshot.take(scene.now)).verdicts}
     assert gist(verdicts["odd"]) == ("unknown", "critical", "unreadable")
     assert gist(verdicts["fine"]) == ("healthy", "ok", "fine")
+    for page in (url("overview"), url("overview_job", key=f"cursor:{odd.pk}")):
+        assert admin_client.get(page).status_code == 200
+
+
+@pytest.mark.parametrize("clamped", [True, False])
+def test_a_silence_without_end_does_not_blind_the_watchdog(scene, odd, watch, monkeypatch, clamped):
+    if not clamped:
+        monkeypatch.setattr(Watchdog, "_look", Watchdog._look.__wrapped__)
+    watch.at("11:01")
+    driver.sql("UPDATE teei_health_incident SET silenced_until = 'infinity'")
+    scene.stop_beat()
+    assert watch.at("11:02") == [("opened", "no_owner" if clamped else "blind")]
+
+
+@pytest.mark.parametrize(
+    "damage", ["attempt SET due_at = '-infinity', ended_at = 'infinity'", "run SET outcome = 'new'"]
+)
+def test_odd_history_spoils_no_page(odd, admin_client, damage):
+    driver.sql(f"UPDATE teei_jobs_{damage}")
     for page in (url("overview"), url("overview_job", key=f"cursor:{odd.pk}")):
         assert admin_client.get(page).status_code == 200

@@ -85,6 +85,13 @@ def test_a_late_unsilence_lifts_the_silence_that_the_next_outage_took_along(beat
     assert beat(21, alive=False) == ["opened"]
 
 
+def test_the_end_of_a_silence_is_given_in_the_zone_of_the_page(worker, admin_client, settings):
+    settings.TIME_ZONE = "Asia/Tokyo"
+    assert re.search(
+        "Silenced 'Beat' until [-: 0-9]+ JST", do(admin_client, "silence", open_incident("owner", "Beat"), hours=1)
+    )
+
+
 def test_many_silences_are_counted_and_listed_on_a_page_of_their_own(worker, admin_client):
     for number in range(8):
         open_incident(f"job:{number}", f"n{number}", silenced_until=driver.now() + timedelta(hours=number))
