@@ -28,6 +28,7 @@ class Remembered:
     id: object
     #: How it last ended. A cancel is no ending, but deals with a failure.
     outcome: str | None = None
+    reason: str = ""
     live: bool = True
     dealt_with: bool = False
     pruned: bool = False
@@ -39,7 +40,7 @@ class Remembered:
 
 
 def from_scratch(runs, periodic):
-    """The state, the failures in a row, since when, and since when it is degraded. `runs` are in order of slot."""
+    """The state, the failures in a row, since when, the error, and since when it is degraded. `runs` are by slot."""
     failing, degraded = [], []
     for run in runs:
         if run.outcome == "succeeded":
@@ -55,6 +56,7 @@ def from_scratch(runs, periodic):
         state,
         len(failing),
         failing[0].first["failed"] if failing else None,
+        failing[-1].reason if failing else None,
         degraded[0].first["degraded"] if degraded else None,
     )
 
@@ -64,6 +66,8 @@ class History:
         driver.forget_everything()
         self.scene, self.monkeypatch, self.random, self.periodic = scene, monkeypatch, Random(seed), periodic
         self.runs, self.moments, self.seen = [], [driver.now()], Counter()
+        # If only retries end well, a row of failures grows long enough for one of them to cut it in two.
+        self.only_retries_end_well = seed % 2
         scene.start("10:00:30", **{"subject": entry(MINUTELY, chancy)} if periodic else {})
 
     def play(self):
@@ -73,7 +77,8 @@ class History:
             self.moments.append(driver.now())
             verdict = self.scene.verdict("subject" if self.periodic else chancy, self.scene.now)
             marks = verdict.subject.marker
-            stored = (verdict.state, marks.failures, marks.failing_since, marks.degraded_since)
+            error = marks.error if marks.failures else None
+            stored = (verdict.state, marks.failures, marks.failing_since, error, marks.degraded_since)
             assert stored == from_scratch(self.runs, self.periodic), f"The summary: {verdict.reason}"
             self.seen[verdict.state] += 1
         return self.seen
@@ -100,13 +105,15 @@ class History:
     def end(self):
         if not (run := self.one_that(lambda run: run.live)):
             return
-        how = self.random.choices(["succeed", "degrade", "give_up", "fail", "be_lost"], [2, 3, 3, 2, 1])[0]
+        well = [2, 3] if not self.only_retries_end_well else [6, 3] if run.outcome else [0, 0]
+        how = self.random.choices(["succeed", "degrade", "give_up", "fail", "be_lost"], [*well, 3, 2, 1])[0]
+        reason = [f"Step {len(self.moments)}"] * (how == "give_up")
         for _ in range(2 if how == "fail" else 1):
-            assert getattr(driver.start(run.id, chancy, at_most_once=how == "be_lost"), how)()
+            assert getattr(driver.start(run.id, chancy, at_most_once=how == "be_lost"), how)(*reason)
             attempt = Attempt.objects.filter(run=run.id).last()
             run.first.setdefault("failed" if attempt.outcome == "lost" else attempt.outcome, attempt.ended_at)
         run.outcome = {"succeed": "succeeded", "degrade": "degraded", "be_lost": "uncertain"}.get(how, "failed")
-        run.live = run.dealt_with = False
+        run.reason, run.live, run.dealt_with = Run.objects.get(pk=run.id).reason, False, False
         self.seen["out of turn"] += any(later.outcome for later in self.runs[self.runs.index(run) + 1 :])
 
     def retry(self):
@@ -148,7 +155,7 @@ def test_the_summary_gives_what_the_whole_history_does(scene, monkeypatch, perio
     assert seen.keys() >= expected | ({"skip"} if periodic else set())
 
 
-@pytest.mark.parametrize("guard", ["order of slots", "keeping failures in a row"])
+@pytest.mark.parametrize("guard", ["order of slots", "keeping failures in a row", "counting down"])
 def test_without_a_guard_the_summary_and_the_history_differ(scene, monkeypatch, remove_guard, guard):
     remove_guard(guard)
     with pytest.raises(AssertionError, match="The summary"):

@@ -234,8 +234,8 @@ class UnderWay:
     def fail(self):
         return self._end(AttemptOutcome.FAILED)
 
-    def give_up(self):
-        return self._end(AttemptOutcome.FAILED, final=True)
+    def give_up(self, reason=""):
+        return self._end(AttemptOutcome.FAILED, final=True, reason=reason)
 
     def degrade(self):
         return self._end(AttemptOutcome.DEGRADED, reason="no milk")

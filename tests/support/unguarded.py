@@ -120,6 +120,7 @@ REMOVALS = {
     "only later slots make up": in_summary("failed AND slot < m.cleared_slot", "failed AND m.cleared_slot IS NOT NULL"),
     "ignoring old failures": in_summary("coalesce(slot >= m.cleared_slot, true)", "true"),
     "counting a run once": in_summary("m.failures - gone + added", "m.failures + 1"),
+    "counting down": in_summary("- gone + added", "+ added"),
     "the first failed attempt": in_summary("min(a.ended_at)", "max(a.ended_at)"),
     "summarising an operator's change": replaced("operations.runs.summarise", lambda _: None),
     "reporting expired runs": lambda: edited_function(
