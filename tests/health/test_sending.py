@@ -13,7 +13,6 @@ from django.db.models.functions import Now
 from teei.health.models import Alert, Incident
 from teei.health.watchdog import passes, sending
 from teei.health.watchdog.passes import Watchdog
-from teei.jobs.reports import snapshot
 from tests.health import tasks
 from tests.health.scene import entry
 from tests.health.watching import heard, posted, retry_now
@@ -156,7 +155,7 @@ def test_a_database_that_is_down_is_one_alert_and_one_recovery(scene, hook, post
 def test_a_database_that_hangs_is_alerted(hook, monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(passes, "LONGEST_LOOK", 0.1)
-    monkeypatch.setattr(snapshot, "take", lambda **_: release.wait(60))
+    monkeypatch.setattr(Watchdog, "_look", lambda *_: release.wait(60))
     watchdog = Watchdog(timedelta(0))
     watchdog.make_pass()
     watchdog.finish()

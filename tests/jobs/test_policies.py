@@ -116,7 +116,7 @@ def test_an_idle_pass_does_not_touch_the_tasks_that_are_not_due(django_assert_nu
     beat = SimulatedBeat({f"task {n}": entry(crontab(0, 14)) for n in range(50)}).tick(minute(0))
     assert Cursor.objects.count() == 50
     beat.lease.renew()
-    with django_assert_num_queries(1):
+    with django_assert_num_queries(2):  # Whether a row was edited, and when the earliest is due.
         beat.pass_once(minute(0) + timedelta(seconds=1))
 
 
