@@ -13,6 +13,7 @@ from teei.jobs import db
 from teei.jobs.models import Cursor, Node
 from teei.stack import trees
 from teei.stack.processes import Command
+from tests.support.fork_server import Forked
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +21,15 @@ ROOT = Path(__file__).parents[2]
 
 class Member(Command):
     """Has `.pid`, `.stop()` (SIGTERM, and waits) and `.kill()` (SIGKILL to it and its children)."""
+
+    def _spawn(self, *command, **options):
+        # Trials and benchmarks time real starts, and a green pool has to patch Python before anything is imported.
+        if "PYTEST_VERSION" not in os.environ or {"gevent", "eventlet"}.intersection(command):
+            return super()._spawn(*command, **options)
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        self.log.touch()
+        self._child = Forked(command[command.index("-m") + 1 :], log=self.log, **options)
+        return self._child
 
     def freeze(self):
         trees.send(trees.family(self.pid), signal.SIGSTOP)
