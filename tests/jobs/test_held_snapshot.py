@@ -1,11 +1,13 @@
 """While a snapshot is held, PostgreSQL keeps every ended run's index entries. Nobody may wade through them often."""
 
+import os
 import random
-from contextlib import ExitStack
-from datetime import timedelta
+import signal
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 
 from teei.jobs.db.bookmarks import Bookmarks
 from teei.jobs.models import Ticket
@@ -13,8 +15,10 @@ from tests.club.tasks import keyed, note
 from tests.support import driver
 from tests.support.engine import SimulatedBeat, entry
 from tests.support.held_snapshot import another_session, buffers, fire_every_cursor, held_snapshot, looks, pass_through
+from tests.support.waiting import until
 
 CHEAP = 150
+RESET_AT = "SELECT stats_reset FROM pg_stat_bgwriter"
 
 #: What each kind of bookmark stands for, worked out from the whole table.
 FROM_SCRATCH = {
@@ -99,7 +103,7 @@ def test_bookmarks_miss_no_write_however_late_or_backdated(transactional_db, rem
     if guard:
         remove_guard(guard)
     SimulatedBeat({f"daily {number}": entry(86_400) for number in range(3)}).tick()
-    dice, start, bookmarks = random.Random(1), driver.now(), Bookmarks(*FROM_SCRATCH)
+    dice, start, bookmarks = random.Random(1), datetime(2026, 1, 1, tzinfo=UTC), Bookmarks(*FROM_SCRATCH)
     wrong, seen = set(), set()
     with ExitStack() as stack:
         sessions = [stack.enter_context(another_session()) for _ in range(3)]
@@ -127,6 +131,27 @@ def test_a_bookmark_sees_what_its_own_transaction_writes_later(transactional_db)
         bookmarks.look()
 
     assert len(bookmarks.earliest("streams")) == 2
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_no_bookmark_outlives_a_crash_after_which_ids_are_given_out_again(transactional_db, remove_guard, guarded):
+    remove_guard(*([] if guarded else ["noticing a crash"]))
+    bookmarks = Bookmarks("streams")
+    bookmarks.look()
+    bookmarks._bookmarks["streams"]["next"] = str(2**40)  # As if it had seen transactions that never reached the log.
+
+    def is_back():
+        driver.disconnect()
+        with suppress(OperationalError):
+            return driver.sql(RESET_AT) != before
+
+    before = driver.sql(RESET_AT)
+    os.kill(connection.connection.info.backend_pid, signal.SIGKILL)
+    until(is_back)
+    driver.store(note, 1)
+    bookmarks.look()
+
+    assert bool(bookmarks.earliest("streams")) == guarded
 
 
 def test_more_new_rows_than_are_worth_reading_hide_none(transactional_db):

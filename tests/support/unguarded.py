@@ -140,6 +140,7 @@ REMOVALS = {
     "hearing an attempt": edited("ledger.nodes.DECLARE_DEAD", "AND renewed_at BETWEEN claimed_at AND %(since)s", ""),
     "answering": replaced("worker.process.may_be_challenged", lambda: False),
     "a reaper gives way": replaced("ledger.reap.GIVE_WAY", "SELECT"),
+    "reaping one by one": replaced("ledger.reap.together_or_alone", lambda ids, end, _: db.atomic()(end)(ids)),
     "standing in": replaced("worker.celery.reporter.Reporter._stand_in_for_the_owner", lambda _: None),
     "haste after a death": replaced("delivery.losses.JUST_DIED", timedelta(0)),
     # Delivery
@@ -147,6 +148,7 @@ REMOVALS = {
     "shares of a lane": lambda: edited_function("teei_jobs_admit_v1", "job = s.job AND queue = s.queue", "job = s.job"),
     "bookmarks": replaced("db.bookmarks.START_AFRESH_EVERY", 0),
     "remembering open transactions": lambda: edited_function("teei_jobs_written_v1", "bookmark -> 'open'", "'[]'"),
+    "noticing a crash": lambda: edited_function("teei_jobs_earliest_v1", "stats_reset, ", ""),
     "streams": lambda: dropped_index("teei_ticket_stream"),
     "parking": lambda: edited_function("teei_jobs_admit_v1", "AND may_park", "AND false"),
     "waking": lambda: edited_function("teei_jobs_wake_v1", "IF FOUND AND", "IF false AND"),
@@ -179,7 +181,11 @@ REMOVALS = {
     "watching for silence": replaced("db.silence.watch", lambda *_: None),
     "read committed": replaced("db.read_committed.PREFIX", "SET LOCAL jit = off;"),
     "handing back": replaced("effects.blame.is_our_outage", lambda _: False),
-    "the login role": edited("db.END_TRANSACTIONS", "'none'", "%(role)s"),
+    "the login role": replaced("db.AS_LOGIN", "SELECT;"),
+    "a fresh list of sessions": replaced("db.LOOK_AFRESH", ""),
+    "read-only as an outage": replaced("db.READ_ONLY", "none"),
+    "passing the pool by": replaced("db.own.with_timeouts", lambda settings, **_: settings),
+    "the broker's timeouts": replaced("delivery.broker.notice_silence", lambda _: None),
     "the caller's tag": lambda: edited_function("teei_jobs_fence_v1", "IF checks_deadline THEN", "IF true THEN"),
     # Operators
     "leaving changed runs alone": replaced("operations.bulk_parts.is_unchanged", lambda *_: True),

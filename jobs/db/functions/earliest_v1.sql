@@ -14,8 +14,9 @@ CREATE FUNCTION teei_jobs_earliest_v1(kind text, bookmark jsonb) RETURNS jsonb L
 DECLARE
     -- To read more new rows than this costs more than to start from the beginning.
     most constant int := 2000;
-    -- After a failover, a transaction's id may be given out again.
-    server jsonb := to_jsonb(pg_postmaster_start_time());
+    -- After a failover or a crash, a transaction's id may be given out again. A crash that the postmaster outlives shows
+    -- only in the statistics, which it resets. And a standby's snapshot does not list the open transactions.
+    server jsonb := jsonb_build_array(pg_postmaster_start_time(), stats_reset, pg_is_in_recovery()) FROM pg_stat_bgwriter;
     written int;
     starts jsonb;
     start record;
