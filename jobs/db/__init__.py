@@ -18,19 +18,15 @@ OUTAGE = (OperationalError, InterfaceError, InternalError)
 
 READ_ONLY, LOCKED, CANCELLED, NOT_SERIALIZABLE = "25006", "55P03", "57014", "40001"
 
-# A role that was assumed may not end the sessions of the role that logged in, which itself always may.
-# We step out of one that the connection came with, and not out of one that a caller chose.
+#: A role that was assumed may neither see into nor end the sessions of the role that logged in, which itself may.
+AS_LOGIN = "SET LOCAL ROLE NONE;"
+
+# Else a transaction goes on seeing the sessions as they were when it first looked.
+LOOK_AFRESH = "SELECT pg_stat_clear_snapshot();"
+
 END_TRANSACTIONS = """
-SET LOCAL role TO DEFAULT;
-SELECT set_config(
-    'role', CASE WHEN %(role)s IN (current_setting('role'), %(assumed)s) THEN 'none' ELSE %(role)s END, true
-);
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE application_name = %(tag)s AND datname = current_database() AND usename = session_user
-    AND pid <> pg_backend_pid();
-SELECT set_config('role', %(role)s, true);
-SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE application_name = %(tag)s AND datname = current_database() AND usename <> session_user
+WHERE application_name = %(tag)s AND datname = current_database() AND pid <> pg_backend_pid()
 """
 
 _TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
@@ -143,7 +139,7 @@ def disconnect() -> None:
 
 def end_transactions(tag: str) -> None:
     """End the sessions that are inside a transaction carrying `tag`. A stored pid would be wrong behind a pooler."""
-    (role,) = rows("SELECT current_setting('role') AS role")
-    operations: Any = connection().ops
-    assumed = connection().settings_dict["OPTIONS"].get("assume_role")
-    script(operations.compose_sql(END_TRANSACTIONS, {**role, "assumed": assumed, "tag": tag}))
+    with atomic():
+        script(AS_LOGIN + LOOK_AFRESH)
+        rows(END_TRANSACTIONS, tag=tag)
+        connection().set_rollback(True)  # The caller gets its role back, and the sessions stay ended.

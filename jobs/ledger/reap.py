@@ -1,13 +1,15 @@
 """Taking a run away from an attempt that may be dead, or frozen in the middle of a transaction."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from uuid import UUID
 
 from django.db import ProgrammingError
 from django.db.models import F
 
 from teei.jobs import db
+from teei.jobs.db.isolation import together_or_alone
 from teei.jobs.db.outage import Outage
 from teei.jobs.ledger.claim import Claim
 from teei.jobs.ledger.finish import AttemptResult, end_attempt
@@ -20,7 +22,8 @@ BATCH = 200
 # A reaper that freezes must not keep the tickets from the next.
 GIVE_WAY = "SET LOCAL idle_in_transaction_session_timeout = '3s'"
 
-_privilege = Outage("end a frozen worker's transaction (GRANT pg_signal_backend to this database role)")
+_privilege = Outage("end a frozen worker's transaction (GRANT pg_signal_backend to the role that logs in)")
+_ending = Outage("end a lost attempt")
 
 
 def expired(now: datetime, reachable_since: datetime) -> list[Ticket]:
@@ -37,22 +40,25 @@ def is_beyond_doubt(ticket: Ticket) -> bool:
 
 def reap(suspects: Collection[Ticket], now: datetime) -> None:
     """Any process may. An attempt that holds a transaction open is evicted now, and reaped at the next look."""
-    still_silent = Ticket.objects.filter(pk__in=[ticket.pk for ticket in suspects], lease_until__lte=now)
-    with db.atomic():
+    still_silent = Ticket.objects.filter(lease_until__lte=now)
+
+    def end(run_ids: Sequence[UUID]) -> None:
         db.script(GIVE_WAY)
-        for ticket in still_silent.select_for_update(skip_locked=True):
+        for ticket in still_silent.filter(pk__in=run_ids).select_for_update(skip_locked=True):
             result = _result(ticket)
             end_attempt(Claim.of(ticket), result)
             logger.warning("Attempt %d of %s (run %s): %s", ticket.attempt, ticket.job, ticket.pk, result.reason)
-    for ticket in still_silent:
+
+    ids = [ticket.pk for ticket in suspects]
+    together_or_alone(ids, end, lambda _, error: _ending.failed(error, expected=False))
+    for ticket in still_silent.filter(pk__in=ids):
         evict(Claim.of(ticket))
 
 
 def evict(claim: Claim) -> None:
     """Roll back whatever the attempt has open, and so free its ticket and its uncommitted keys."""
     try:
-        with db.atomic():
-            db.end_transactions(claim.tag)
+        db.end_transactions(claim.tag)
     except ProgrammingError as error:
         _privilege.failed(error)
 
