@@ -6,6 +6,7 @@ import celery
 from billiard import common
 from celery import Celery, Task
 from celery.app.defaults import DEFAULTS
+from celery.app.utils import Settings
 from celery.concurrency import get_implementation
 from celery.schedules import crontab
 
@@ -40,6 +41,11 @@ def is_default(app: Celery, setting: str) -> bool:
     return app.conf[setting] == DEFAULTS[setting]
 
 
+def configure(app: Celery, setting: str, value: Any) -> None:
+    """Older versions of Celery prefer the project's CELERY_NAME to a `name` that is assigned later."""
+    app.conf[app.conf._to_keys(setting)[0]] = value
+
+
 def as_written(schedule: crontab) -> tuple[object, ...]:
     """What a crontab was given for its minute, hour, day of month, month and day of week."""
     fields = ("minute", "hour", "day_of_month", "month_of_year", "day_of_week")
@@ -49,6 +55,7 @@ def as_written(schedule: crontab) -> tuple[object, ...]:
 NEEDS = (
     Need("find the app", CELERY, lambda: isinstance(this_app(), Celery)),
     Need("keep Celery from repeating a run", CELERY, lambda: any(hasattr(Task, name) for name in ALWAYS_ACKNOWLEDGE)),
+    Need("change a setting", CELERY, lambda: Settings._to_keys),
     Need("read a crontab", CELERY, lambda: as_written(crontab("*/5"))[0] == "*/5"),
     Need("tell a stopped worker from a crashed run", BILLIARD, lambda: was_told_to_stop() in (True, False)),
 )

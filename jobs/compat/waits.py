@@ -55,16 +55,21 @@ class _Wait:
             try:
                 wanted = steps.send(ready)
             except StopIteration as end:
-                self._goes_on = raw.pgconn.transaction_status == TransactionStatus.ACTIVE
+                self._goes_on = _is_busy(raw)
                 return end.value
-            while not (WAKES or is_ready(raw, WAKE_EVERY, wanted)):
+            while not WAKES and _is_busy(raw) and not is_ready(raw, WAKE_EVERY, wanted):
                 due = self._quiet(raw, due)
             ready = yield wanted
             due = time.monotonic() + self._after if ready else self._quiet(raw, due)
 
     def _quiet(self, raw: Any, due: float) -> float:
         now = time.monotonic()
-        if now < due or raw.pgconn.transaction_status != TransactionStatus.ACTIVE:
+        if now < due or not _is_busy(raw):
             return due
         pause = self._on_quiet(raw, now - self._sent_at)
         return time.monotonic() + pause
+
+
+def _is_busy(raw: Any) -> bool:
+    """Not so while it waits for a notification, which may never come, and whose timeout is psycopg's to keep."""
+    return raw.pgconn.transaction_status == TransactionStatus.ACTIVE

@@ -84,7 +84,7 @@ def _made_ours(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _bare(settings: dict[str, Any]) -> psycopg.Connection[Any]:
-    """Nothing has been sent on it, so it has the role that logged in."""
+    """Nothing is sent on it yet, since it too may go silent before it is watched."""
     connection = connections.create_connection(conf.database())
     connection.settings_dict = _made_ours(settings)
     return connection.get_new_connection(connection.get_connection_params())

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import psycopg
 
+from teei.jobs import db
 from teei.jobs.compat import waits
 
 ASK_AFTER, ASK_AT_LEAST_EVERY = 3.0, 10.0
@@ -22,16 +23,18 @@ GRACE = 1.0
 # A pooler makes up the process id that it tells its client.
 SERVER = "SELECT pg_backend_pid(), statement_timestamp()"
 
-# After a failover the id may be another's, so the session must also be as old as the connection.
-OURS = """
-pid = %(pid)s AND usename = session_user AND datname = current_database()
-    AND backend_start < statement_timestamp() - %(age)s * interval '1 s' + interval '1 s'
-"""
 IS_AT_WORK = "coalesce(wait_event, '') NOT IN ('ClientRead', 'ClientWrite')"
 
-WORKS = f"SELECT FROM pg_stat_activity WHERE {OURS} AND {IS_AT_WORK}"
+# A session that we may not see into counts as at work.
+WORKS = f"SELECT FROM pg_stat_activity WHERE pid = %(pid)s AND datname = current_database() AND {IS_AT_WORK}"
+
 # It would keep its locks, and its place among the server's connections, until the server's own keepalives gave up.
-END = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {OURS}"
+# After a failover the id may be another's, so the session must also be as old as the connection.
+END = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE pid = %(pid)s AND usename = session_user AND datname = current_database()
+    AND backend_start < statement_timestamp() - %(age)s * interval '1 s' + interval '1 s'
+"""
 
 # Behind a pooler, any statement that began after ours was sent, and is still going, may be ours.
 MAY_WORK = f"""
@@ -68,16 +71,22 @@ def _is_lost(raw: psycopg.Connection[Any], other: psycopg.Connection[Any], open_
     now = time.monotonic()
     facts = {"pid": raw.info.backend_pid, "age": now - open_since, "at": at, "waited": now - sent_at + GRACE}
     is_direct = pid == other.info.backend_pid
-    if is_direct and other.execute(WORKS, facts).rowcount:
+    if is_direct and _finds(other, WORKS, facts):
         return False
-    if waits.is_ready(raw, GRACE) or other.execute(WORKS if is_direct else MAY_WORK, facts).rowcount:
+    if waits.is_ready(raw, GRACE) or _finds(other, WORKS if is_direct else MAY_WORK, facts):
         return False
     if waits.is_ready(raw, GRACE / 4):
         return False
     if is_direct:
         with suppress(psycopg.Error):
-            other.execute(END, facts)
+            _finds(other, END, facts)
     return True
+
+
+def _finds(other: psycopg.Connection[Any], sessions: str, facts: dict[str, Any]) -> bool:
+    cursor = psycopg.ClientCursor(other).execute(db.AS_LOGIN + sessions, facts)
+    cursor.nextset()
+    return bool(cursor.rowcount)
 
 
 def _give_up(raw: psycopg.Connection[Any], waited: float) -> NoReturn:

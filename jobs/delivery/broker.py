@@ -10,7 +10,7 @@ from typing import Any
 from celery import Celery, current_app
 from kombu import Producer
 
-from teei.jobs.compat import publishing, rabbitmq
+from teei.jobs.compat import publishing, rabbitmq, tasks
 from teei.jobs.db.outage import Outage
 
 TIMEOUT = 1.0
@@ -36,7 +36,7 @@ def notice_silence(app: Celery) -> None:
         "socket_keepalive": True,
         "health_check_interval": 3,
     }
-    app.conf.broker_transport_options = {**ours, **chosen}
+    tasks.configure(app, "broker_transport_options", {**ours, **chosen})
 
 
 class Broker:

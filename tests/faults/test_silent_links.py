@@ -1,6 +1,6 @@
 """A connection that goes silent without closing. Its packets are still acknowledged, so keepalives cannot tell."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -15,6 +15,7 @@ from tests.chaos.servers import PgBouncer
 from tests.club.models import Note
 from tests.club.tasks import keyed
 from tests.faults import tasks
+from tests.faults.databases import roles
 from tests.faults.evidence import PROMISED, attempts, outcomes, ready
 from tests.support import driver
 from tests.support.links import Link
@@ -30,11 +31,11 @@ def link(request, transactional_db, postgres, tune):
 
 
 @contextmanager
-def our_thread(link):
+def our_thread(link, **settings):
     """Yields a function that starts a statement on a connection of ours through the link, which is open by then."""
 
     def connect():
-        connection.settings_dict = {**connection.settings_dict, "NAME": "postgres", "PORT": link.port}
+        connection.settings_dict = {**connection.settings_dict, "NAME": "postgres", "PORT": link.port, **settings}
         own.take()
         connection.ensure_connection()
 
@@ -68,6 +69,17 @@ class TestWithoutAPooler:
             assert start("SELECT 1").exception(30)
             until(lambda: not driver.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objid = 78"))
 
+    @pytest.mark.parametrize("guarded", [True, False])
+    def test_under_a_role_that_the_login_sets_slow_is_still_told_from_silent(self, link, remove_guard, guarded):
+        """That role may not see into its own session. Then nothing is noticed, but no slow statement is cut off."""
+        remove_guard(*([] if guarded else ["the login role"]))
+        with roles() as login:
+            driver.sql(f"ALTER ROLE {login['USER']} SET role = {login.pop('OPTIONS')['assume_role']}")
+            with our_thread(link, **login) as start:
+                assert start("SELECT 1 AS one FROM pg_sleep(2)").result() == [{"one": 1}]
+                link.strand(acknowledging=True)
+                assert bool(wait([start("SELECT 1")], 30 if guarded else 2).done) == guarded
+
     def test_while_a_new_connection_would_do_no_better_the_old_one_is_kept(self, link, monkeypatch):
         monkeypatch.setitem(own.TIMEOUTS, "connect_timeout", 2)
         with our_thread(link) as start:
@@ -86,30 +98,34 @@ class TestWithoutAPooler:
 
 @pytest.mark.parametrize("server", ["postgres", "redis"])
 def test_a_worker_whose_connections_go_silent_is_soon_at_work_again(cluster, postgres, redis_server, gate, server):
+    """Beside it is a worker without the guard, which stays deaf."""
+    cluster.settings["CELERY_BROKER_TRANSPORT_OPTIONS"] = {"visibility_timeout": 7200}
+    guard = "watching for silence" if server == "postgres" else "the broker's timeouts"
     cluster.beat(wait=False)
     with Link((postgres if server == "postgres" else redis_server).port) as link:
         address = "database_url" if server == "postgres" else "redis_url"
         setattr(cluster, address, link.route(getattr(cluster, address)))
-        ready(cluster.worker(wait=False))
+        ready(cluster.worker(wait=False), cluster.worker("-Q", "deaf", concurrency=1, wait=False, WITHOUT=[guard]))
         under_way = tasks.gated.enqueue(gate.path)
         gate.reached()
-        outcomes([keyed.enqueue("before")])
+        outcomes([keyed.enqueue("before"), keyed.apply_async(["before"], queue="deaf")])
 
         link.strand(acknowledging=True)
         gate.open()
-        after = keyed.enqueue("after")
+        unheard, after = keyed.apply_async(["unheard"], queue="deaf"), keyed.enqueue("after")
         assert outcomes([under_way, after]) == ["succeeded"] * 2
         run = Run.objects.get(pk=after.id)
         assert run.started_at - run.created_at < PROMISED
         assert {number for number, _ in attempts(under_way) + attempts(after)} == {1}
         assert sorted(Note.texts()) == sorted(["before", "after", str(under_way.id)])
+        assert not attempts(unheard)
 
 
 @pytest.mark.parametrize(("url", "timeout"), [("redis://", 4), ("memory://", None)])
 def test_the_brokers_timeouts_are_only_defaults(url, timeout, monkeypatch):
     monkeypatch.delenv("CELERY_BROKER_URL", raising=False)
     app = Celery(broker=url, set_as_current=False, fixups=[])
-    app.conf.broker_transport_options = {"health_check_interval": 60}
+    app.config_from_object({"CELERY_BROKER_TRANSPORT_OPTIONS": {"health_check_interval": 60}}, namespace="CELERY")
     notice_silence(app)
     options = app.conf.broker_transport_options
     assert (options["health_check_interval"], options.get("socket_timeout")) == (60, timeout)

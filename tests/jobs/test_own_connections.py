@@ -5,6 +5,8 @@ import pytest
 from django.db import InternalError, connection, connections
 
 from teei.jobs import db
+from teei.jobs.compat import waits
+from teei.jobs.compat.versions import Range
 from teei.jobs.db import own
 from teei.jobs.models import Node
 from tests.chaos.servers import PgBouncer
@@ -75,3 +77,10 @@ def test_of_internal_errors_only_a_read_only_server_is_an_outage(transactional_d
     with pytest.raises(InternalError) as raised, own.another() as other:
         other.execute(f"DO $$ BEGIN RAISE SQLSTATE '{state}'; END $$")
     assert db.is_outage(raised.value) == is_outage
+
+
+@pytest.mark.skipif(Range("psycopg", "3.2").too_old, reason="It has no timeout for notifications.")
+def test_a_wait_for_notifications_keeps_its_timeout_on_a_watched_connection(transactional_db, monkeypatch):
+    monkeypatch.setattr(waits, "WAKES", False)
+    with own.another() as other:
+        assert list(other.notifies(timeout=0.1)) == []
