@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from uuid import UUID
 
 from teei.jobs import db
@@ -51,16 +52,16 @@ class Lookout(threading.Thread):
         self._app.set_current()
         own.take()
         while not self._stopped:
-            had_session = self.has_session
             try:
                 self._watch()
             except Exception as error:
                 if not db.is_outage(error):  # The process's other threads log an outage.
-                    self._outage.failed(error, expected=False)
+                    self._outage.failed(error, expected=db.may_pass(error))
                 self._challenges.interrupt()
                 self._sign.withdraw()
-                if not (had_session and db.is_outage(error)):  # Else it is being challenged, and must answer at once.
-                    time.sleep(LOOK_EVERY)
+                with suppress(Exception):  # It may be challenged by now, and must answer before it rests.
+                    self._sign.show()
+                time.sleep(LOOK_EVERY)
             else:
                 self._outage.ended()
         self._sign.withdraw()

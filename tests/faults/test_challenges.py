@@ -4,14 +4,18 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest import mock
+from uuid import uuid4
 
 import pytest
-from django.db import connection
+from django.db import ProgrammingError, connection
 
 from teei.jobs import signals
+from teei.jobs.lookout import thread
+from teei.jobs.lookout.challenges import Challenges
 from teei.jobs.models import Attempt, Lease, Node, Ticket
 from tests.chaos.servers import PgBouncer
 from tests.club.tasks import keyed
+from tests.faults.databases import roles
 from tests.support import driver, watching
 from tests.support.waiting import until
 
@@ -100,13 +104,22 @@ def new_connections_cannot_write():
         driver.sql(f"{database} RESET default_transaction_read_only")
 
 
+@contextmanager
+def no_connection_is_left():
+    with roles(limit=0) as login, mock.patch.dict(connection.settings_dict, login):
+        yield
+
+
 @guarded_or_not
-def test_nothing_is_given_up_while_a_new_connection_could_not_have_answered(watcher, doomed, remove_guard, guarded):
+@pytest.mark.parametrize("outage", [new_connections_cannot_write, no_connection_is_left])
+def test_nothing_is_given_up_while_a_new_connection_could_not_have_answered(
+    watcher, doomed, remove_guard, outage, guarded
+):
     remove_guard("the time to answer", "the time to come back", *([] if guarded else ["trying a new connection"]))
     unheard, lapsed = doomed.start(keyed), watcher.start(keyed, lease=0.01)
     lapsed.let_lease_lapse()
     doomed.disconnect()
-    with new_connections_cannot_write():
+    with outage():
         watcher.look_for(0.3)
     assert (is_lost(unheard), is_lost(lapsed)) == (not guarded, not guarded)
     watcher.look_until(lambda: is_lost(unheard) and is_lost(lapsed))
@@ -203,3 +216,19 @@ def test_a_reaper_that_freezes_does_not_keep_the_run_from_the_next(worker, remov
         finally:
             thawed.set()
             first.submit(driver.disconnect)
+
+
+def test_a_lookout_whose_look_fails_shows_its_life_while_it_rests(transactional_db, monkeypatch):
+    signs = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND mode = 'ShareLock'"
+    resting, done = threading.Event(), threading.Event()
+    monkeypatch.setattr(Challenges, "look", mock.Mock(side_effect=ProgrammingError))
+    monkeypatch.setattr(thread, "time", mock.Mock(sleep=lambda _: resting.set() or done.wait()))
+    lookout = thread.Lookout(uuid4(), on_news=mock.Mock(), on_watch=mock.Mock())
+    lookout.start()
+    try:
+        until(resting.is_set)
+        assert lookout.has_session
+        assert driver.sql(signs)
+    finally:
+        done.set()
+        lookout.stop()
