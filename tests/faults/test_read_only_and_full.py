@@ -61,14 +61,22 @@ def test_with_too_few_connections_work_is_slower_and_nothing_is_blamed_on_a_work
         cluster.close()
 
 
-def test_a_sweep_has_all_its_threads_and_its_heartbeat_beside_djangos_pool(cluster, gate):
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_sweep_has_all_its_threads_and_its_heartbeat_beside_djangos_pool(cluster, gate, guarded):
     pytest.importorskip("psycopg_pool")
     Member.objects.bulk_create(Member() for _ in range(4))
-    cluster.worker(concurrency=1, DATABASES=databases(OPTIONS={"pool": True}))
+    worker = cluster.worker(
+        concurrency=1,
+        DATABASES=databases(OPTIONS={"pool": True if guarded else {"timeout": 1}}),
+        WITHOUT=[] if guarded else ["passing the pool by"],
+    )
     handle = tasks.sweeps_side_by_side.enqueue(gate.path)
+    if not guarded:
+        until(lambda: "Cannot renew a lease, and will keep trying: OperationalError: couldn't get" in worker.output)
+        return
     until(lambda: len(list(gate._folder.glob("*.row"))) == 4)
-    lease = driver.sql("SELECT lease_until FROM teei_jobs_ticket")
-    until(lambda: driver.sql("SELECT lease_until FROM teei_jobs_ticket") != lease)
+    renewal = driver.sql("SELECT renewed_at FROM teei_jobs_ticket")
+    until(lambda: driver.sql("SELECT renewed_at FROM teei_jobs_ticket") != renewal)
     gate.open()
     assert (outcomes([handle]), attempts(handle), Note.objects.count()) == (["succeeded"], [(1, "succeeded")], 4)
 
@@ -83,7 +91,10 @@ def test_a_sweep_goes_on_with_the_threads_that_can_connect(worker, gate, caplog,
     assert spare or "cannot connect" in caplog.text
 
 
-@pytest.mark.parametrize(("without", "expected"), [((), "succeeded"), (("handing back",), "failed")])
+@pytest.mark.parametrize(
+    ("without", "expected"),
+    [((), "succeeded"), (("handing back",), "failed"), (("read-only as an outage",), "failed")],
+)
 def test_an_outage_as_an_effect_opens_uses_up_no_attempt(worker, monkeypatch, remove_guard, without, expected):
     remove_guard(*without)
     faults = ["SET default_transaction_read_only = on"]
