@@ -12,5 +12,6 @@ class JobsConfig(AppConfig):
     def ready(self) -> None:
         # Each registers something as it is imported: checks, Celery signal receivers, built-in jobs.
         checks = ("checks", "version_checks", "stock_checks", "delivery.broker_checks")
-        for module in (*checks, "worker.celery.hooks", "worker.celery.screen", "outbox", "retention"):
+        receivers = ("worker.celery.hooks", "worker.celery.screen", "operations.renames")
+        for module in (*checks, *receivers, "outbox", "retention"):
             import_module(f"teei.jobs.{module}")

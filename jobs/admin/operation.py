@@ -154,8 +154,5 @@ class OperationPages(admin.ModelAdmin):
         act = partial(super().response_action, request, *args, **kwargs)
         return act() if "_apply" in request.POST else once(request, act)
 
-    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return once(request, partial(super().changeform_view, request, *args, **kwargs))
-
     def address(self, name: str, *args: Any) -> str:
         return reverse(f"admin:{name}", args=args, current_app=self.admin_site.name)

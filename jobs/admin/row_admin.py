@@ -1,7 +1,7 @@
 """What the admins of django-celery-beat's tables have in common."""
 
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.contrib import admin, messages
@@ -10,9 +10,13 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.urls import URLPattern
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs import conf
+from teei.jobs import conf, db
 from teei.jobs.admin import edits
+from teei.jobs.admin.once import once
 from teei.jobs.schedule.clamping import clamped_times
+
+# One for all rows, since two saves also clash over a name, or over a schedule that they share.
+TAKE_TURNS = "SELECT pg_advisory_xact_lock(hashtext('teei:saving a form'), 0)"
 
 
 class RowAdmin(admin.ModelAdmin):
@@ -35,6 +39,10 @@ class RowAdmin(admin.ModelAdmin):
                 url.callback = _tolerant(url.callback)
         return urls
 
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        view = partial(super().changeform_view, request, *args, **kwargs)
+        return once(request, partial(_in_turn, view)) if request.method == "POST" else view()
+
     def store(self, request: HttpRequest, form: Any, task_ids: list[int]) -> None:
         with edits.recorded(request, task_ids, form.cleaned_data.get("why", "")):
             form.store()
@@ -47,6 +55,13 @@ class RowAdmin(admin.ModelAdmin):
     def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
         with edits.deleting(request, self.tasks_of(queryset).values_list("pk", flat=True)):
             super().delete_queryset(request, queryset)
+
+
+def _in_turn(save: Callable[[], HttpResponse]) -> HttpResponse:
+    """No other form is saved between reading the row and writing it."""
+    with db.atomic():
+        db.rows(TAKE_TURNS)
+        return save()
 
 
 def _tolerant(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:

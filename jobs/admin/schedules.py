@@ -1,7 +1,6 @@
 """The admin of the schedule rows, which tasks share."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 from django.contrib import admin
@@ -16,7 +15,6 @@ from django_celery_beat.models import CrontabSchedule, PeriodicTask
 
 from teei.jobs.admin import cronfield, edits
 from teei.jobs.admin.forms import CrontabForm, Limits, ScheduleForm
-from teei.jobs.admin.once import once
 from teei.jobs.admin.row_admin import RowAdmin
 from teei.jobs.schedule import rows
 from teei.jobs.timetable import BadSchedule, parse
@@ -44,9 +42,6 @@ class CronPreview(admin.ModelAdmin):
 
 class ScheduleAdmin(RowAdmin, stock.ScheduleAdmin):
     form = ScheduleForm
-
-    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return once(request, partial(super().changeform_view, request, *args, **kwargs))
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         task_ids = [task.pk for task in form.tasks]

@@ -1,10 +1,11 @@
 """Reading what people type, and printing what they asked for."""
 
 import getpass
+import re
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
-from datetime import datetime, time, timedelta, tzinfo
+from datetime import UTC, datetime, time, tzinfo
 from uuid import UUID
 
 from dateutil import parser as dates
@@ -17,6 +18,9 @@ from teei.jobs.reports import search
 from teei.jobs.schedule.clamping import YEARS, clamped_times
 from teei.jobs.schedule.rows import periodic_tasks
 from teei.jobs.text import printable, suggest
+
+# A whole date is required: to ISO 8601, "1430" is a year and "2026-03" a month.
+MOMENT = re.compile(r"([0-9]{4}-?[0-9]{2}-?[0-9]{2})(?:[T ]([0-9][0-9:.,]*) ?(Z|UTC|[+-][0-9:]+)?)?")
 
 
 def add_signature(parser: ArgumentParser) -> None:
@@ -90,16 +94,18 @@ def as_id(typed: str) -> UUID | None:
 
 def moment(typed: str, zone: tzinfo, *, end_of_day: bool = False) -> datetime:
     """An ISO 8601 time, in `zone` unless it has an offset. Other orders of day and month are ambiguous."""
-    text = " ".join(typed.split()).upper().removesuffix(" UTC") + "Z" * typed.strip().upper().endswith(" UTC")
+    parts = MOMENT.fullmatch(" ".join(typed.upper().split()))
+    day, clock, offset = parts.groups("") if parts else ("", "", "")
     try:
-        found = dates.isoparse(text)
+        found = dates.isoparse(f"{day}T{re.sub('^(?=.:)', '0', clock) or '00'}{offset.replace('UTC', 'Z')}")
     except (ValueError, OverflowError):
         raise Refused(f"{typed!r} is not a time. Write it like 2026-03-29, or 2026-03-29 14:30.") from None
     if found.year not in YEARS:
         raise Refused(f"{typed!r} is too far away. Give a year from {YEARS[0]} to {YEARS[-1]}.")
-    if end_of_day and len(text) <= len("2026-03-29"):
-        found = datetime.combine(found + timedelta(days=1), time()) - timedelta(microseconds=1)
-    return found if timezone.is_aware(found) else found.replace(tzinfo=zone)
+    if end_of_day and not clock:
+        found = datetime.combine(found, time.max)
+    # PostgreSQL takes no offset beyond 16 hours.
+    return found.astimezone(UTC) if offset else found.replace(tzinfo=zone)
 
 
 def is_agreed(question: str, flags: str) -> bool:

@@ -13,9 +13,15 @@ from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.text import storable
 
-OLD_WORKERS = (
-    "A worker of release 1 is running, and may still start its runs: it knows only pauses of tasks and groups."
+OLD_PROCESS = "A {} of release 1 is running, and ignores a job's pause. To be sure, pause the group {} instead."
+
+CARRY_OVER = """
+INSERT INTO teei_jobs_jobpause (job, origin, since, until, who, why)
+SELECT DISTINCT %(job)s, origin, since, until, who, why FROM teei_jobs_jobpause old
+WHERE job = ANY(%(previous)s) AND coalesce(until > %(now)s, true) AND NOT EXISTS (
+    SELECT FROM teei_jobs_jobpause WHERE job = %(job)s AND origin = old.origin AND since = old.since
 )
+"""
 
 
 def pause_job(job: str, *, origin: str = "", until: datetime | None = None, who: str, why: str = "") -> str:
@@ -35,8 +41,8 @@ def pause_job(job: str, *, origin: str = "", until: datetime | None = None, who:
         for name in _names(policy):
             JobPause.objects.create(job=name, origin=origin, since=now, until=until, **signed)
         log("pause", policy.name, who, why)
-    if _has_old_workers(now):
-        return f"Paused {policy.name} {ending(until)}. {OLD_WORKERS}"
+    if old := Node.alive(now).filter(versions__isnull=True).order_by("kind").last():
+        return f"Paused {policy.name} {ending(until)}. {OLD_PROCESS.format(old.kind, policy.group)}"
     if policy.plain:
         return f"Paused the slots of {policy.name} {ending(until)}. It is a plain task, so calls from code still run."
     if until and (wider := longest(Pause.reaching_past(until).filter(group=policy.group), until)):
@@ -63,6 +69,12 @@ def resume_job(job: str, *, origin: str = "", who: str, why: str = "") -> str:
     return ""
 
 
+def follow_rename(policy: Policy) -> None:
+    """The pauses of a job's previous names hold its new name too."""
+    with db.atomic():
+        _locked(policy, db.now())
+
+
 def _policy(job: str, origin: str) -> Policy:
     if origin not in ("", *JobPause.ORIGINS):
         raise Refused(f"A pause's origin is {' or '.join(JobPause.ORIGINS)}. A manual run always passes.")
@@ -77,9 +89,6 @@ def _names(policy: Policy) -> tuple[str, ...]:
 def _locked(policy: Policy, now: datetime) -> QuerySet[JobPause]:
     """Its pauses, which nobody else adds to or ends until the transaction does."""
     db.rows("SELECT pg_advisory_xact_lock(hashtext('teei:job pause'), hashtext(%(job)s))", job=policy.name)
+    if policy.previous_names:
+        db.rows(CARRY_OVER, job=policy.name, previous=list(policy.previous_names), now=now)
     return JobPause.reaching_past(now).filter(job__in=_names(policy))
-
-
-def _has_old_workers(now: datetime) -> bool:
-    """Only they report no demand."""
-    return Node.alive(now).filter(demand__isnull=True, kind=Node.Kind.WORKER).exists()

@@ -222,6 +222,10 @@ def test_running_a_job_here_says_so_when_it_was_cancelled(worker):
         (["retry", "note", "--since", "0001-01-01T00:00+14:00"], "too far away"),
         (["retry", "note", "--until", "9999-12-31"], "too far away"),
         (["retry", "note", "--until", "9999-12-31T24:00"], "not a time"),
+        (["cancel", "note", "--since", "1430", "--yes"], "not a time"),
+        (["retry", "note", "--until", "2026-03"], "not a time"),
+        (["retry", "note", "--until", "2026-03-29+02:00"], "not a time"),
+        (["retry", "note", "--until", "2026-03-29 14.30"], "not a time"),
         (["retry", "note", "--expect", "9" * 40], "The count is 0"),
         (["pause", "note", "--until", "9999-12-31T23:59-12:00"], "too far away"),
         (["pause", "note", "--origin", "manual", "--yes"], "always passes"),
@@ -235,6 +239,19 @@ def test_running_a_job_here_says_so_when_it_was_cancelled(worker):
 def test_input_that_makes_no_sense_gets_a_message(arguments, message):
     with pytest.raises(CommandError, match=message):
         jobs(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        ("2026-03-29", "2026-03-29 23:59:59"),
+        (" 2026-03-29  9:30 utc", "2026-03-29 09:30:00"),
+        ("2026-03-29 14:30 +02:00", "2026-03-29 12:30:00"),
+        ("2026-03-29T23:00:00.5+23:00", "2026-03-29 00:00:00"),
+    ],
+)
+def test_a_time_is_read_as_it_was_meant(typed, read):
+    assert f"up to {read} UTC" in jobs("retry", "--until", typed)
 
 
 def test_odd_text_and_huge_numbers_are_taken():

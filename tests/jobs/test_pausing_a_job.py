@@ -7,7 +7,7 @@ from django.db import transaction
 
 from teei.health import verdicts
 from teei.jobs import operations
-from teei.jobs.models import JobPause, Node, Run, Ticket
+from teei.jobs.models import Alias, JobPause, Node, Run, Ticket
 from teei.jobs.operations import bulk
 from teei.jobs.reports import snapshot
 from tests.club.tasks import keyed, note
@@ -102,8 +102,30 @@ def test_a_retry_into_a_pause_says_that_it_waits():
 def test_it_warns_while_a_worker_of_release_1_is_alive(worker):
     worker.register()
     assert "release 1" not in jobs("pause", "keyed", "--yes")
-    Node.objects.update(demand=None)
+    Node.objects.update(versions=None)
     assert "A worker of release 1" in jobs("pause", "note", "--yes")
+
+
+@pytest.mark.parametrize("process", ["worker", "beat"])
+def test_a_pause_follows_a_rename_as_the_new_code_starts(cluster, process):
+    driver.store(note, 1)
+    JobPause.objects.create(job="club.jot", since=driver.now(), who="ann", why="Runaway")
+    (run,) = Ticket.objects.values_list("pk", flat=True)
+    assert driver.state(run) == "ready"
+    getattr(cluster, process)(JOBS_TASKS={note.name: {"previous_names": ["club.jot"]}})
+    assert driver.states()[run] == ("blocked", "job paused")
+    assert "club.jot" in Alias.family(note.name)
+
+
+def test_a_short_pause_of_the_new_name_leaves_the_longer_one_of_the_old(settings):
+    JobPause.objects.create(job="club.jot", since=driver.now(), who="ann")
+    settings.JOBS_TASKS = {note.name: {"previous_names": ["club.jot"]}}
+    for _ in range(2):
+        assert "that pause stays" in jobs("pause", "note", "--until", "2999-01-01", "--yes")
+    assert sorted(JobPause.objects.values_list("job", "until")) == [("club.jot", None), (note.name, None)]
+    jobs("resume", "note")
+    with pytest.raises(CommandError, match="is not paused"):
+        jobs("resume", "note")
 
 
 @GUARDED

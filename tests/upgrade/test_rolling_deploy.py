@@ -254,6 +254,21 @@ class TestOldOwnerWithNewWorkers(Promises):
         succeed(stuck)
         assert (attempts(stuck), notes(tag)) == ([("new", "lost"), ("new", "succeeded")], [tag])
 
+    def test_a_jobs_pause_warns_of_the_old_owner_and_its_runs_are_cancelled_and_retried_together(self, fleet, tag):
+        job = ("--job", "tests.upgrade.tasks.keyed")
+        assert "of release 1 is running" in fleet.new.command("jobs", "pause", *job, "--yes")
+        try:
+            runs = [fleet.new.enqueue("keyed", f"{tag} {n}") for n in range(3)]
+            until(lambda: not tickets(*runs, sent_at=None).exists(), what="the old owner to send them")
+            fleet.new.command("jobs", "cancel", *job, "--expect", "3")
+            assert "A pause held 3" in fleet.new.command("jobs", "retry", *job, "--state", "cancelled", "--expect", "3")
+            let_the_owner_look(fleet)
+            assert notes(tag) == []
+        finally:
+            fleet.new.command("jobs", "resume", *job)
+        succeed(*runs)
+        assert len(notes(tag)) == 3
+
 
 class TestOldOwnerWithBoth(Promises):
     owner, workers = "old", ("new", "old")

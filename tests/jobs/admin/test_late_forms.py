@@ -1,9 +1,13 @@
 """A page may be answered long after it was drawn. It changes what its user changed, and acts on what it showed."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 from celery.schedules import crontab
+from django.db import connections
+from django.test import Client
 from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask
 
 from teei.jobs import db, operations
@@ -11,12 +15,14 @@ from teei.jobs.models import Pause, Run
 from tests.support.engine import at
 from tests.support.forms import confirm
 from tests.support.unguarded import REMOVALS, replaced
+from tests.support.waiting import until
 
 from .helpers import CRONTABS, INTERVALS, TASKS, act, entry, pin, said, save, save_anyway, submit, url
 
 pytestmark = pytest.mark.django_db
 
 REMOVALS["merging a form"] = replaced("admin.merging.MergingForm._merge", lambda _: None)
+REMOVALS["saving in turn"] = replaced("admin.row_admin.TAKE_TURNS", "SELECT")
 REMOVALS["keeping to a dry run"] = replaced("operations.backfilling._as_listed", lambda _, slots, __: slots)
 
 
@@ -66,6 +72,24 @@ def test_two_changes_to_one_field_are_shown_before_one_replaces_the_other(admin_
     assert digest("crontab__hour", "queue") == ("9", "slow")
     save(admin_client, warned)
     assert digest("crontab__hour", "queue") == ("8", "fast")
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_of_two_saves_at_the_same_instant_the_second_is_warned(transactional_db, admin_client, remove_guard, guarded):
+    guarded or remove_guard("saving in turn")
+    pin(digest=entry())
+    opened, other = admin_client.get(url("digest")), Client()
+    other.cookies.update(admin_client.cookies)
+
+    def save_too():
+        with closing(connections["default"]):
+            return save(other, opened, queue="fast")
+
+    with ThreadPoolExecutor(1) as elsewhere, db.atomic():
+        save(admin_client, opened, queue="slow")
+        second = elsewhere.submit(save_too)
+        until(lambda: db.rows("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    assert (digest("queue") == ("slow",)) == ("this was changed to “slow”" in second.result().text) == guarded
 
 
 def test_an_old_form_of_a_schedule_row_keeps_what_was_changed_elsewhere(admin_client):
