@@ -14,6 +14,7 @@ from celery.app import trace
 from celery.exceptions import Ignore
 from django.conf import settings
 from django.db import connection
+from django.db.models import Q
 from kombu.utils.json import loads
 
 from teei.jobs import db
@@ -189,6 +190,8 @@ REMOVALS = {
     "the caller's tag": lambda: edited_function("teei_jobs_fence_v1", "IF checks_deadline THEN", "IF true THEN"),
     # Operators
     "leaving changed runs alone": replaced("operations.bulk_parts.is_unchanged", lambda *_: True),
+    "asking before a save": replaced("admin.merging.MergingForm._ask", lambda *_: None),
+    "searching attempts": replaced("reports.search._with_error", lambda text: Q(reason__icontains=text)),
     "submitting once": replaced("ledger.submissions.earlier", lambda _: None),
     "acting on what was shown": replaced("admin.operation.Operation.require_as_shown", lambda *_: None),
 }

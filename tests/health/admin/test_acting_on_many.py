@@ -123,13 +123,15 @@ def test_a_late_resume_does_not_end_a_pause_that_someone_made_since(worker, admi
     assert not JobPause.objects.filter(until=None).exists()
 
 
-def test_a_retrying_run_is_found_by_its_error_with_its_attempts(worker, admin_client):
+def test_a_retrying_run_is_found_by_its_error_with_its_attempts(worker, admin_client, remove_guard):
     run = jobs.backing_off.enqueue()
     worker.run_due()
     jobs.fine.enqueue()
     page = admin_client.get(url("run_changelist", q="NOT yet"))
     assert [(found.pk, found.state, found.last_attempt) for found in page.context["runs"]] == [(run.id, "retrying", 1)]
     assert "RuntimeError: not yet" in words(page)
+    remove_guard("searching attempts")
+    assert not admin_client.get(url("run_changelist", q="NOT yet")).context["runs"]
 
 
 def test_a_runs_page_prints_the_task_id_of_each_message(worker, admin_client):
@@ -173,3 +175,5 @@ def test_a_traceback_wraps_on_a_phone(worker, visit):
     worker.run_due()
     with visit(url("run_change", run.id), viewport={"width": 390, "height": 800}) as page:
         assert page.locator("#tracebacks pre").first.evaluate("pre => pre.scrollWidth <= pre.clientWidth")
+        page.add_style_tag(content="pre { white-space: pre !important; }")  # The control.
+        assert page.locator("#tracebacks pre").first.evaluate("pre => pre.scrollWidth > pre.clientWidth")

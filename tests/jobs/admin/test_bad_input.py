@@ -2,21 +2,29 @@
 
 from contextlib import suppress
 from io import StringIO
+from unittest import mock
 
 import pytest
 from celery.schedules import solar
 from django.core.management import CommandError, call_command
-from django.db import connection
+from django.db import IntegrityError, connection
 from django_celery_beat.clockedschedule import clocked
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import operations
 from teei.jobs.models import Pause, Run
+from teei.jobs.schedule import rows
 from tests.support.engine import at
+from tests.support.unguarded import REMOVALS, replaced
 
 from .helpers import CLOCKS, CRONTABS, INTERVALS, SOLARS, TASKS, act, entry, pin, save, submit, url
 
 pytestmark = pytest.mark.django_db
+
+REMOVALS["refusing far years"] = replaced("cli.common.YEARS", range(1, 10_000))
+REMOVALS["looking for the name"] = replaced(
+    "operations.tasks.rows", mock.Mock(read=rows.read, periodic_tasks=PeriodicTask.objects.none)
+)
 
 FAR = ["0001-01-01", "9999-12-31"]
 
@@ -30,11 +38,14 @@ def jobs(*arguments):
     call_command("jobs", *arguments, stdout=StringIO(), stderr=StringIO())
 
 
-def test_resetting_to_a_name_that_is_taken_is_refused(admin_client):
+def test_resetting_to_a_name_that_is_taken_is_refused(admin_client, remove_guard):
     pin(digest=entry())
     submit(admin_client, url("digest"), name="renamed")
     submit(admin_client, f"{TASKS}add/", name="digest", task="tests.club.tasks.plain", cron="@daily")
     assert "another task has taken that name" in admin_client.post(url("renamed", "reset"), {"_apply": "1"}).text
+    remove_guard("looking for the name")
+    with pytest.raises(IntegrityError):
+        admin_client.post(url("renamed", "reset"), {"_apply": "1"})
 
 
 @pytest.mark.parametrize("day", FAR)
@@ -54,6 +65,12 @@ def test_a_far_date_gets_a_message_in_every_form_and_command(admin_client, day):
                 jobs(*arguments)
     assert all("too far away" in page.text for page in pages)
     assert (list(PeriodicTask.objects.values()), Pause.objects.count(), Run.objects.count()) == (before, 0, 0)
+
+
+def test_control_without_the_limit_a_far_date_raises(remove_guard):
+    remove_guard("refusing far years")
+    with pytest.raises(OverflowError):
+        jobs("retry", "--until", "9999-12-31 23:59-12:00")
 
 
 def test_the_first_and_last_years_that_are_taken_work(admin_client):
@@ -151,15 +168,15 @@ def test_every_page_and_command_copes_with_what_is_stored(admin_client, statemen
     settings.CELERY_BEAT_SCHEDULE = {name: entry(schedule, args=[name]) for name, schedule in kinds.items()}
     beat = pin(**settings.CELERY_BEAT_SCHEDULE)
     operations.pause(beat.row("cron"), who="ada")
-    rows = {CRONTABS: "crontab", CLOCKS: "clocked", INTERVALS: "interval", SOLARS: "solar"}
+    lists = {CRONTABS: "crontab", CLOCKS: "clocked", INTERVALS: "interval", SOLARS: "solar"}
     pages = [
-        f"{at}{PeriodicTask.objects.exclude(**{kind: None}).values_list(kind)[0][0]}/" for at, kind in rows.items()
+        f"{at}{PeriodicTask.objects.exclude(**{kind: None}).values_list(kind)[0][0]}/" for at, kind in lists.items()
     ]
     tasks = {name: url(name, "")[:-1] for name in kinds}
     with connection.cursor() as cursor:
         cursor.execute(statement)
     for _ in ("before beat has read it", "after"):
-        for address in (TASKS, f"{TASKS}groups/", *rows):
+        for address in (TASKS, f"{TASKS}groups/", *lists):
             assert admin_client.get(address).status_code == 200
         jobs("plan")
         for name in kinds:

@@ -75,3 +75,6 @@ def test_no_column_of_the_list_or_the_heat_map_is_out_of_sight(visit, admin_clie
             for width in (1280, 1024, 800, 360):
                 page.set_viewport_size({"width": width, "height": 700})
                 assert page.locator(frame).evaluate("node => node.scrollWidth - node.clientWidth") == 0, (frame, width)
+            # The control: without the layout for a narrow frame, it would be cut off.
+            page.add_style_tag(content=f"{frame} {{ container-type: normal !important; }}")
+            assert page.locator(frame).evaluate("node => node.scrollWidth > node.clientWidth"), frame

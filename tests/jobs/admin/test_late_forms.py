@@ -23,6 +23,7 @@ pytestmark = pytest.mark.django_db
 
 REMOVALS["merging a form"] = replaced("admin.merging.MergingForm._merge", lambda _: None)
 REMOVALS["saving in turn"] = replaced("admin.row_admin.TAKE_TURNS", "SELECT")
+REMOVALS["matching periods"] = replaced("operations.backfilling._served_by", lambda *_: [])
 REMOVALS["keeping to a dry run"] = replaced("operations.backfilling._as_listed", lambda _, slots, __: slots)
 
 
@@ -115,6 +116,13 @@ def test_a_shared_interval_changes_only_for_the_tasks_that_were_named(admin_clie
     assert digest("interval__every") == (5,)
 
 
+def test_control_without_the_question_a_shared_interval_changes_for_all(admin_client, remove_guard):
+    remove_guard("asking before a save")
+    pin(digest=entry(60), other=entry(60, "plain"))
+    submit(admin_client, f"{INTERVALS}{IntervalSchedule.objects.get().pk}/change/", every=5)
+    assert digest("interval__every") == (5,)
+
+
 def test_deleting_a_schedule_spares_a_task_that_its_question_did_not_list(admin_client):
     pin(digest=entry(60))
     interval = IntervalSchedule.objects.get()
@@ -189,13 +197,15 @@ class TestADryRun:
 
 
 @pytest.mark.parametrize("new", [crontab(30, 22), timedelta(hours=23)])
-def test_a_backfill_leaves_out_the_periods_that_ran_under_another_timing(new):
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_backfill_leaves_out_the_periods_that_ran_under_another_timing(new, remove_guard, guarded):
+    guarded or remove_guard("matching periods")
     beat = pin("2026-03-01 00:00", digest=entry(crontab(0, 3), "every_slot")).tick("2026-03-03 03:00")
     Run.objects.update(outcome="succeeded")
     Run.objects.filter(slot__day=2).update(outcome="failed")
     pin("2026-03-03 04:00", digest=entry(new, "every_slot"))
     found = operations.backfill(beat.row("digest"), at("2026-03-01"), at("2026-03-03"), dry_run=True, who="ada")
-    assert ([slot.day for slot in found.slots], found.left_out) == ([2], 1)
+    assert ([slot.day for slot in found.slots], found.left_out) == (([2], 1) if guarded else ([1, 2], 0))
     assert "another timing" in found.warning
 
 

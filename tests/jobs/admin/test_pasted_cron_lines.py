@@ -1,6 +1,7 @@
 """Lines from a crontab file, or in another scheduler's dialect."""
 
 import random
+import re
 from datetime import timedelta
 from itertools import pairwise
 
@@ -10,8 +11,12 @@ from django_celery_beat.models import PeriodicTask
 from teei.jobs.admin.cronfield import read
 from teei.jobs.timetable import BadSchedule
 from tests.support.engine import at
+from tests.support.unguarded import REMOVALS, replaced
 
 from .helpers import TASKS, submit
+
+REMOVALS["dropping a comment"] = replaced("timetable.cronline.COMMENT", re.compile("(?!)"))
+REMOVALS["knowing an interval"] = replaced("timetable.every.ASKS", re.compile("(?!)"))
 
 
 def refusal(typed):
@@ -76,6 +81,12 @@ def test_the_line_offered_for_an_interval_keeps_that_pace(typed, minutes):
     offered = refusal(typed).partition("Write '")[2].partition("'")[0]
     slots = read(offered, "UTC").between(at("2026-03-02 00:00"), at("2026-03-05 00:00"))
     assert {later - earlier for earlier, later in pairwise(slots)} == {timedelta(minutes=minutes)}
+
+
+def test_control_without_those_readings_a_line_is_refused_for_the_wrong_reason(remove_guard):
+    remove_guard("dropping a comment", "knowing an interval")
+    assert "has 7" in refusal("0 3 * * * # nightly")
+    assert "*/5" not in refusal("@every 5m")
 
 
 def test_any_text_is_read_or_refused():

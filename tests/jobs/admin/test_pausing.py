@@ -13,10 +13,15 @@ from teei.jobs import operations
 from teei.jobs.models import Action, Pause, Run
 from tests.support import driver
 from tests.support.engine import at
+from tests.support.unguarded import REMOVALS, replaced
 
 from .helpers import TASKS, act, entry, pin, said, url
 
 pytestmark = pytest.mark.django_db
+
+REMOVALS["keeping the longer pause"] = replaced("operations.tasks.longest", lambda *_: None)
+REMOVALS["looking for a wider pause"] = replaced("operations.tasks._wider", lambda *_: None)
+REMOVALS["storing who paused"] = replaced("owner.firing.Firing._reason", lambda *_: "")
 
 
 def jobs(*arguments):
@@ -48,6 +53,13 @@ def test_a_shorter_pause_leaves_the_longer_one_and_says_so(admin_client, digest,
     assert all(part in kept for part in ("digest", "stays", "ada", "Sends twice"))
 
 
+def test_control_without_the_check_a_shorter_pause_cuts_the_longer_one(digest, remove_guard):
+    remove_guard("keeping the longer pause")
+    operations.pause(digest, who="ada")
+    operations.pause(digest, until=in_hours(1), who="bob")
+    assert not holding(in_hours(2))
+
+
 def test_a_longer_pause_takes_over_and_the_same_one_again_does_nothing(digest):
     operations.pause(group="default", until=in_hours(1), who="ada")
     assert jobs("pause", "--group", "default", "--who", "bob") == "Paused default until it is resumed.\n"
@@ -68,6 +80,13 @@ def test_resuming_a_task_that_its_group_holds_says_that_it_is_still_held(admin_c
         assert holding(driver.now()) == {(None, "ada")}
 
 
+def test_control_without_the_check_a_task_that_is_still_held_is_called_resumed(digest, remove_guard):
+    remove_guard("looking for a wider pause")
+    operations.pause(group="default", who="ada")
+    operations.pause(digest, who="bob")
+    assert jobs("resume", "digest") == "Resumed digest.\n"
+
+
 def test_a_pause_that_its_groups_outlasts_says_so(digest):
     operations.pause(group="default", who="ada")
     assert "still held" in jobs("pause", "digest", "--until", in_hours(1).isoformat())
@@ -86,7 +105,9 @@ def test_resuming_a_disabled_task_says_that_it_will_not_run(digest):
     assert "is disabled" in jobs("resume", "digest")
 
 
-def test_a_skipped_slot_says_who_paused_what_and_why(admin_client):
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_skipped_slot_says_who_paused_what_and_why(admin_client, remove_guard, guarded):
+    guarded or remove_guard("storing who paused")
     beat = pin("2026-03-02 00:30", digest=entry(crontab(0)))
     operations.pause(group="default", who="ada", why="Migration")
     operations.pause(PeriodicTask.objects.get(), who="bob")
@@ -94,7 +115,7 @@ def test_a_skipped_slot_says_who_paused_what_and_why(admin_client):
     Pause.objects.filter(who="bob").update(since=at("2026-03-02 02:30"), until=at("2026-03-02 03:30"))
     beat.run_through("2026-03-02 01:00", "2026-03-02 03:00", timedelta(hours=1))
     Pause.objects.all().delete()  # As pruning does.
-    first, second = Run.objects.order_by("slot")
-    assert (first.slots, second.slots, second.reason) == (2, 1, "Paused by bob.")
-    page = admin_client.get(reverse("admin:teei_jobs_run_change", args=[first.pk]))
-    assert "Its group, default, was paused by ada: “Migration”." in page.text
+    skips = list(Run.objects.order_by("slot"))
+    assert ([(skip.slots, skip.reason == "Paused by bob.") for skip in skips] == [(2, False), (1, True)]) == guarded
+    page = admin_client.get(reverse("admin:teei_jobs_run_change", args=[skips[0].pk]))
+    assert ("Its group, default, was paused by ada: “Migration”." in page.text) == guarded

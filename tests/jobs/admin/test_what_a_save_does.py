@@ -2,6 +2,7 @@
 
 import sys
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from celery.schedules import crontab
@@ -20,7 +21,9 @@ from .helpers import CLOCKS, CRONTABS, TASKS, act, entry, pin, said, save_anyway
 pytestmark = pytest.mark.django_db
 
 REMOVALS["restoring as disabled"] = replaced("schedule.pins._was_switched_off", lambda _: False)
-REMOVALS["asking before a save"] = replaced("admin.merging.MergingForm._ask", lambda *_: None)
+REMOVALS["ending a deleted task's pause"] = replaced("schedule.cursors.Pause", mock.Mock())
+REMOVALS["telling a skip from a run"] = replaced("reports.status.TaskStatus._has_run", True)
+REMOVALS["warning after a save"] = replaced("admin.forms.PeriodicTaskForm.warnings", lambda _: ())
 
 
 def add(client, **typed):
@@ -69,7 +72,9 @@ def test_it_comes_back_disabled_when_code_deletes_it_too(remove_guard, guarded):
     assert beat.tick().row("digest").enabled != guarded
 
 
-def test_a_new_task_does_not_inherit_the_pause_of_a_deleted_one(admin_client):
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_new_task_does_not_inherit_the_pause_of_a_deleted_one(admin_client, remove_guard, guarded):
+    guarded or remove_guard("ending a deleted task's pause")
     add(admin_client, cron="@hourly")
     beat = pin()
     operations.pause(beat.row("digest"), who="ada")
@@ -77,17 +82,20 @@ def test_a_new_task_does_not_inherit_the_pause_of_a_deleted_one(admin_client):
     beat.tick()
     add(admin_client, cron="@hourly")
     beat.tick().tick(db.now() + timedelta(hours=1))
-    assert (status(admin_client), [skip for _, skip, _ in ledger()]) == ("scheduled", [None])
+    expected = ("scheduled", [None]) if guarded else ("paused", ["paused"])
+    assert (status(admin_client), [skip for _, skip, _ in ledger()]) == expected
 
 
 class TestAOneOff:
-    def test_that_fell_in_a_pause_is_skipped_and_not_finished(self, admin_client):
+    @pytest.mark.parametrize("shown", ["skipped", "finished"], ids=["guarded", "control"])
+    def test_that_fell_in_a_pause_is_skipped_and_not_finished(self, admin_client, remove_guard, shown):
+        shown == "skipped" or remove_guard("telling a skip from a run")
         slot = db.now() + timedelta(hours=1)
         beat = pin(digest=entry(clocked(slot)))
         assert "Its one slot falls in the pause" in operations.pause(beat.row("digest"), who="ada")
         beat.tick(slot).tick(slot + timedelta(minutes=1))
-        assert (status(admin_client), ledger()) == ("skipped", [(slot, "paused", 1)])
-        assert [task["status"] for task in listed_tasks() if task["name"] == "digest"] == ["skipped"]
+        assert (status(admin_client), ledger()) == (shown, [(slot, "paused", 1)])
+        assert [task["status"] for task in listed_tasks() if task["name"] == "digest"] == [shown]
 
     @pytest.fixture
     def spent(self, admin_client):
@@ -155,6 +163,11 @@ def test_saving_a_task_that_cannot_do_its_work_gives_a_warning(admin_client, typ
     assert len(said(submit(admin_client, url("digest"), description="No second warning"))) == 1
 
 
+def test_control_without_the_warnings_such_a_save_is_silent(admin_client, remove_guard):
+    remove_guard("warning after a save")
+    assert len(said(add(admin_client, cron="@daily", task="tests.club.tasks.noet"))) == 1
+
+
 def test_a_task_that_only_a_worker_knows_needs_no_warning(admin_client, worker):
     worker.register()
     Node.objects.update(tasks=["billing.charge"])
@@ -186,7 +199,9 @@ def test_the_preview_keeps_to_the_start_the_expiry_and_a_one_off(admin_client):
     assert (live(expires_0="2099-01-03", expires_1="07:00"), live(one_off="on")) == (days[:2], days[:1])
 
 
-def test_a_solar_task_fires_once_beat_has_ephem_and_is_broken_until_then(admin_client, monkeypatch):
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_solar_task_is_broken_until_beat_has_ephem_and_then_fires(admin_client, monkeypatch, remove_guard, guarded):
+    guarded or remove_guard("trying again")
     solar = SolarSchedule.objects.create(event="solar_noon", latitude=12.5, longitude=3.25)
     PeriodicTask.objects.create(name="digest", task="tests.club.tasks.note", solar=solar)
     with monkeypatch.context() as in_beat:
@@ -195,6 +210,6 @@ def test_a_solar_task_fires_once_beat_has_ephem_and_is_broken_until_then(admin_c
         beat = pin()
     assert status(admin_client) == "broken"
     beat.tick(db.now() + timedelta(seconds=31))
-    assert status(admin_client) == "scheduled"
+    assert status(admin_client) == ("scheduled" if guarded else "broken")
     beat.tick(db.now() + timedelta(hours=25))
-    assert Run.objects.filter(skip=None).exists()
+    assert Run.objects.filter(skip=None).exists() == guarded
