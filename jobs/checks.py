@@ -11,7 +11,8 @@ from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error, Warning
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections
+from django.db import connections, router
+from django_celery_beat.models import PeriodicTask
 from kombu.utils.json import loads
 
 import teei.jobs
@@ -99,6 +100,13 @@ def _database() -> Iterator[CheckMessage]:
         yield Error(f"A claim must commit at once: turn AUTOCOMMIT on in {conf.database()!r}.", id="teei.E004")
     if "synchronous_commit=off" in str(alias["OPTIONS"].get("options")).replace(" ", ""):
         yield Warning("With synchronous_commit off, a crash can undo a key after its outside call.", id="teei.W002")
+    if (routed := router.db_for_write(PeriodicTask)) != conf.database():
+        message = (
+            f"Beat reads periodic tasks from {conf.database()!r}, but Django writes them to {routed!r}, "
+            "so edits in the admin or in your code will fail or be missed."
+        )
+        hint = f"Add a database router that sends the app django_celery_beat to {conf.database()!r}."
+        yield Warning(message, hint=hint, id="teei.W014")
 
 
 def _celery() -> Iterator[CheckMessage]:

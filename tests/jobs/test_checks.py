@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from celery import current_app
@@ -96,6 +97,7 @@ def test_a_job_with_a_bad_option_does_not_run(declare, db):
         ("JOBS_ARMED", ["defualt"], "Did you mean 'default'?"),
         ("JOBS_LANES", {"pair": 0}, "must be a dict of seats"),
         ("JOBS_DATABASE", "nowhere", "an alias in DATABASES"),
+        ("DATABASE_ROUTERS", [SimpleNamespace(db_for_write=lambda _: "other")], "Django writes them to 'other'"),
         ("JOBS_TASKS", {"a.b": {"overlapp": False}}, "Did you mean 'overlap'?"),
         ("JOBS_DEPLOYMENT", "preview-12", "A preview is armed"),
         ("JOBS_HISTORY_DAYS", 0, "JOBS_HISTORY_DAYS"),
