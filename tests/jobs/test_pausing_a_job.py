@@ -92,11 +92,13 @@ def test_pausing_a_periodic_task_named_as_its_job_says_that_enqueued_runs_go_on(
     assert "To hold them too, pass --job." in jobs("pause", note.name)
 
 
-def test_a_retry_into_a_pause_says_that_it_waits():
+@GUARDED
+def test_a_retry_into_a_pause_says_that_it_waits(remove_guard, guarded):
+    guarded or remove_guard("pausing a job")
     ended(note, 3)
     jobs("pause", "note", "--yes")
-    assert "It waits for the pause of its job" in jobs("retry", Run.objects.first().pk)
-    assert "A pause held 2 runs back" in jobs("retry", "note", "--yes")
+    assert ("It waits for the pause of its job" in jobs("retry", Run.objects.first().pk)) is guarded
+    assert ("A pause held 2 runs back" in jobs("retry", "note", "--yes")) is guarded
 
 
 def test_it_warns_while_a_worker_of_release_1_is_alive(worker):
