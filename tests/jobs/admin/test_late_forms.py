@@ -1,9 +1,13 @@
 """A page may be answered long after it was drawn. It changes what its user changed, and acts on what it showed."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 from celery.schedules import crontab
+from django.db import connections
+from django.test import Client
 from django_celery_beat.models import CrontabSchedule, IntervalSchedule, PeriodicTask
 
 from teei.jobs import db, operations
@@ -11,12 +15,15 @@ from teei.jobs.models import Pause, Run
 from tests.support.engine import at
 from tests.support.forms import confirm
 from tests.support.unguarded import REMOVALS, replaced
+from tests.support.waiting import until
 
 from .helpers import CRONTABS, INTERVALS, TASKS, act, entry, pin, said, save, save_anyway, submit, url
 
 pytestmark = pytest.mark.django_db
 
 REMOVALS["merging a form"] = replaced("admin.merging.MergingForm._merge", lambda _: None)
+REMOVALS["saving in turn"] = replaced("admin.row_admin.TAKE_TURNS", "SELECT")
+REMOVALS["matching periods"] = replaced("operations.backfilling._served_by", lambda *_: [])
 REMOVALS["keeping to a dry run"] = replaced("operations.backfilling._as_listed", lambda _, slots, __: slots)
 
 
@@ -68,6 +75,24 @@ def test_two_changes_to_one_field_are_shown_before_one_replaces_the_other(admin_
     assert digest("crontab__hour", "queue") == ("8", "fast")
 
 
+@pytest.mark.parametrize("guarded", [True, False])
+def test_of_two_saves_at_the_same_instant_the_second_is_warned(transactional_db, admin_client, remove_guard, guarded):
+    guarded or remove_guard("saving in turn")
+    pin(digest=entry())
+    opened, other = admin_client.get(url("digest")), Client()
+    other.cookies.update(admin_client.cookies)
+
+    def save_too():
+        with closing(connections["default"]):
+            return save(other, opened, queue="fast")
+
+    with ThreadPoolExecutor(1) as elsewhere, db.atomic():
+        save(admin_client, opened, queue="slow")
+        second = elsewhere.submit(save_too)
+        until(lambda: db.rows("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    assert (digest("queue") == ("slow",)) == ("this was changed to “slow”" in second.result().text) == guarded
+
+
 def test_an_old_form_of_a_schedule_row_keeps_what_was_changed_elsewhere(admin_client):
     pin(digest=entry(), often=entry(60, "plain"))
     pages = [f"{CRONTABS}{CrontabSchedule.objects.get().pk}", f"{INTERVALS}{IntervalSchedule.objects.get().pk}"]
@@ -88,6 +113,13 @@ def test_a_shared_interval_changes_only_for_the_tasks_that_were_named(admin_clie
     question = save_anyway(admin_client, question)
     assert ("digest, other, third" in question.text, digest("interval__every")) == (True, (60,))
     save_anyway(admin_client, question)
+    assert digest("interval__every") == (5,)
+
+
+def test_control_without_the_question_a_shared_interval_changes_for_all(admin_client, remove_guard):
+    remove_guard("asking before a save")
+    pin(digest=entry(60), other=entry(60, "plain"))
+    submit(admin_client, f"{INTERVALS}{IntervalSchedule.objects.get().pk}/change/", every=5)
     assert digest("interval__every") == (5,)
 
 
@@ -165,13 +197,15 @@ class TestADryRun:
 
 
 @pytest.mark.parametrize("new", [crontab(30, 22), timedelta(hours=23)])
-def test_a_backfill_leaves_out_the_periods_that_ran_under_another_timing(new):
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_backfill_leaves_out_the_periods_that_ran_under_another_timing(new, remove_guard, guarded):
+    guarded or remove_guard("matching periods")
     beat = pin("2026-03-01 00:00", digest=entry(crontab(0, 3), "every_slot")).tick("2026-03-03 03:00")
     Run.objects.update(outcome="succeeded")
     Run.objects.filter(slot__day=2).update(outcome="failed")
     pin("2026-03-03 04:00", digest=entry(new, "every_slot"))
     found = operations.backfill(beat.row("digest"), at("2026-03-01"), at("2026-03-03"), dry_run=True, who="ada")
-    assert ([slot.day for slot in found.slots], found.left_out) == ([2], 1)
+    assert ([slot.day for slot in found.slots], found.left_out) == (([2], 1) if guarded else ([1, 2], 0))
     assert "another timing" in found.warning
 
 
