@@ -100,6 +100,10 @@ class Incident(Model):
     def signed_notes(self) -> list[dict[str, Any]]:
         return [{**note, "at": datetime.fromisoformat(note["at"])} for note in self.notes]
 
+    @property
+    def key_in_alerts(self) -> str:
+        return self.alert_key or self.key
+
     def is_silenced(self, now: datetime) -> bool:
         return self.silenced_until is not None and self.silenced_until > now
 

@@ -87,13 +87,13 @@ class Tracker:
 
     def _begin(self, problem: Problem) -> Incident:
         """A periodic task that goes in and out of a shared incident gets its own incident back, not a new one."""
-        if problem.key in self._lately_merged:
-            incident = Incident.objects.get(pk=self._lately_merged[problem.key])
+        incident = Incident.objects.get(pk=pk) if (pk := self._lately_merged.get(problem.key)) else None
+        if incident and incident.key_in_alerts not in self._alert_keys:
             incident.closed_at = incident.merged_into = None
+            if incident.alerted_at:
+                self._alert_keys.add(incident.key_in_alerts)
         else:
             incident = alerting.new_incident(problem, self._now)
-            if problem.key in self._alert_keys:  # A receiver may pair each recovery with its alert by this.
-                incident.alert_key = f"{problem.key}:{self._now.timestamp():.0f}"
         self._keep_silence(incident, problem)
         return incident
 
@@ -102,16 +102,19 @@ class Tracker:
         if found.has_spread and not incident.shared_key:  # What was acknowledged was the trouble of one task.
             incident.acknowledged_at, incident.acknowledged_by = None, ""
         if incident.key != problem.key:
-            incident.alert_key = (incident.alert_key or incident.key) if incident.alerted_at else ""
-            incident.key = problem.key
+            incident.alert_key, incident.key = incident.key_in_alerts, problem.key
             alerting.describe(incident, problem)
             self._keep_silence(incident, problem)
         if problem.members:
             incident.shared_key = problem.key
         elif incident.shared_key != problem.shared_key:
             incident.shared_key = ""
+        if not incident.alerted_at:  # A receiver may pair each recovery with its alert by the key.
+            is_taken = problem.key in self._alert_keys
+            incident.alert_key = f"{problem.key}:{self._now.timestamp():.0f}" if is_taken else ""
         for merged in found.heard:  # What was said of a part need not be said again of the whole.
             if Severity(merged.announced).rank > Severity(incident.announced).rank:
+                incident.alert_key = incident.alert_key if incident.alerted_at else merged.key_in_alerts
                 incident.announced, incident.alerted_at = merged.announced, merged.alerted_at
         self._queue(incident, alerting.observe(incident, problem, self._now, self._patience))
 
@@ -186,7 +189,7 @@ class Tracker:
 
     @cached_property
     def _alert_keys(self) -> set[str]:
-        return {incident.alert_key for incident in self._open.values()}
+        return {each.key_in_alerts for each in self._open.values() if each.alerted_at and not each.closed_at}
 
     @cached_property
     def _verdicts(self) -> dict[str, Verdict]:
