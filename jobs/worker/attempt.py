@@ -2,6 +2,7 @@
 
 import logging
 import math
+import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -118,6 +119,10 @@ class Attempt:
                 self.result = self.cut_off()
                 raise AttemptLost(f"Run {self.claim.run_id} was cancelled, taken over, or out of time.") from None
             except Exception as error:
+                if tasks.was_told_to_stop():
+                    # Tidying up failed, as Django's does after a broken-off COMMIT, and that has hidden the stop.
+                    self.met_an_outage = True
+                    raise SystemExit(-signal.SIGTERM) from error
                 self.met_an_outage = db.is_outage(error)
                 may_go_back = not (self.claim.inline or self.claim.at_most_once) and blame.is_our_outage(error)
                 self.result = results.of_outage(error) if may_go_back else results.of_error(error)

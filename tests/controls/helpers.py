@@ -38,7 +38,8 @@ def outlives_its_lease(run_id):
     """Whether the attempt is still there when the owner looks, at the time at which its first lease ends."""
     ticket = until(Ticket.objects.filter(pk=run_id, claimed_at__isnull=False).first)
     first_end = ticket.claimed_at + ticket.lease * 1.01
-    until(lambda: driver.now() > first_end + ticket.lease or Ticket.objects.get(pk=run_id).lease_until > first_end)
+    unrenewed = Ticket.objects.filter(pk=run_id, lease_until__lte=first_end)  # The worker may reap it first.
+    until(lambda: driver.now() > first_end + ticket.lease or not unrenewed.exists())
     driver.reap(first_end)
     return not driver.attempts(run_id)
 

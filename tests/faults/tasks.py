@@ -46,6 +46,14 @@ def last_chance(run, gate):
         wait_at(gate)
 
 
+@job(attempts=1)
+def untidy(run, gate):
+    try:
+        wait_at(gate)
+    finally:
+        raise OSError("could not tidy up")
+
+
 @job
 def idle(run, gate):
     """Makes no query of its own, so an outage cannot fail it."""

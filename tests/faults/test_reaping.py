@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 
@@ -78,3 +79,16 @@ def test_an_attempt_that_cannot_be_ended_keeps_no_other_from_being_reaped(silent
             driver.reap()
         assert driver.attempts(other.run_id) == [(1, "lost")] * guarded
         transaction.set_rollback(True)
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize(("ending", "guard"), [("fail", "timing an attempt's end"), ("give_up", "timing a run's end")])
+def test_an_attempt_ends_after_the_commit_that_its_ending_waited_for(silent, remove_guard, ending, guard, guarded):
+    remove_guard(*([] if guarded else [guard]))
+    with ThreadPoolExecutor(1) as elsewhere:
+        with left_open(silent.transaction()):
+            elsewhere.submit(getattr(silent, ending))
+            until(lambda: driver.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+            still_open_at = driver.now()
+        elsewhere.submit(driver.disconnect)
+    assert (Attempt.objects.get().ended_at > still_open_at) == guarded

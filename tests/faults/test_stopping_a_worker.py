@@ -43,6 +43,15 @@ def test_a_sudden_stop_hands_back_even_a_last_attempt(cluster, worker, gate, sen
     assert (attempts(handle), effects(handle)) == ([(1, "interrupted"), (1, "succeeded")], [1])
 
 
+@pytest.mark.parametrize(("without", "stored"), [([], "interrupted"), (["knowing of a stop"], "failed")])
+def test_an_error_in_tidying_up_after_a_stop_spends_no_attempt(cluster, gate, without, stored):
+    stopping = cluster.worker(WITHOUT=without)
+    handle = tasks.untidy.enqueue(gate.path)
+    gate.reached()
+    os.killpg(stopping.pid, signal.SIGTERM)
+    assert until(lambda: attempts(handle)) == [(1, stored)]
+
+
 @pytest.mark.parametrize(("without", "stored"), [([], [(1, "succeeded")]), (["postponing"], [(1, "lost")])])
 def test_a_stop_waits_for_an_outcome_that_is_being_stored(cluster, gate, without, stored):
     if without and Range("psycopg", "3.3").too_old:

@@ -44,9 +44,10 @@ def test_our_threads_pass_the_pool_by_and_keep_the_timeouts_that_the_project_cho
         Node.objects.exists()
         return connection.connection.info.get_parameters()
 
-    found = in_our_thread(parameters, CONN_MAX_AGE=0, OPTIONS={"pool": {"max_size": -1}, "keepalives_idle": 77})
+    theirs = {"pool": {"max_size": -1}, "keepalives_idle": 77}
+    found = in_our_thread(parameters, CONN_MAX_AGE=0, OPTIONS=theirs)
     assert (found["keepalives_idle"], found["tcp_user_timeout"], found["connect_timeout"]) == ("77", "10000", "5")
-    assert "tcp_user_timeout" not in connection.settings_dict["OPTIONS"]
+    assert theirs == {"pool": {"max_size": -1}, "keepalives_idle": 77}
 
 
 def test_a_timeout_in_the_environment_or_in_a_service_file_is_the_projects_choice(monkeypatch, tmp_path):

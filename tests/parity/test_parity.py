@@ -15,6 +15,8 @@ WHOLE = [
     *(SetUp(pool) for pool in ("solo", "threads", "gevent", "eventlet", "eager")),
     *(SetUp(backend=backend) for backend in ("django-db", "rpc", "none")),
 ]
+#: If a row changes while stock beat sorts its entries, it sends the first twice. That is nothing to compare with.
+DOUBLE_TICK = re.compile(r"Schedule changed\.\n.*Sending due task (\S+) .*\n.*Sending due task \1 ")
 
 
 @pytest.mark.parametrize("set_up", WHOLE if os.environ.get("PARITY") == "whole" else [SetUp()], ids=str)
@@ -22,7 +24,9 @@ def test_the_project_sees_the_differences_that_the_moving_guide_lists_and_no_oth
     def play(side):
         with closing(Stage(cluster, broker, tmp_path / side, set_up, is_ours=side == "ours")) as stage:
             stage.play()
-            return facts.of(stage)
+            if side != "stock" or not any(DOUBLE_TICK.search(member.output) for member in stage.members):
+                return facts.of(stage)
+        return play("stock-again")
 
     found = facts.differences(play("stock"), play("ours"))
     played = [set_up.whole, *(each.name for each in set_up.scenarios)]

@@ -111,6 +111,12 @@ REMOVALS = {
     "one claim at a time": lambda: edited_function(
         "teei_jobs_claim_v1", "t.claimed_at IS NULL AND (\n        inline OR", "(true OR"
     ),
+    "timing a run's end": lambda: edited_function(
+        "teei_jobs_finish_v1", "now := clock_timestamp()", "now := statement_timestamp()"
+    ),
+    "timing an attempt's end": lambda: edited_function(
+        "teei_jobs_release_v1", "clock_timestamp(), attempt_outcome", "statement_timestamp(), attempt_outcome"
+    ),
     "seats": replaced("ledger.claim.conf", mock.Mock(seats=lambda lane: 1000)),
     "one run in a seat": lambda: dropped_index("teei_one_per_seat"),
     "one run for a slot": lambda: dropped_index("teei_one_per_slot"),
@@ -184,6 +190,7 @@ REMOVALS = {
     "heartbeat": replaced("worker.heartbeat.Heartbeat.keeping", lambda *_: nullcontext()),
     "vouching": replaced("worker.celery.reporter.Reporter._vouch_for_children", lambda _: None),
     "timer": replaced("worker.process.killed_after", lambda _: nullcontext()),
+    "knowing of a stop": replaced("compat.tasks.was_told_to_stop", lambda: False),
     "postponing": replaced("worker.process.undisturbed", nullcontext),
     "cleaning": replaced("worker.session.RESET", ""),
     "freeing tracebacks": replaced("compat.tracing.ignored", _ignored_in_a_cycle),

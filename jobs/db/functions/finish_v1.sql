@@ -7,7 +7,7 @@ CREATE FUNCTION teei_jobs_finish_v1(
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     t teei_jobs_ticket;
-    now timestamptz := statement_timestamp();
+    now timestamptz;
     bad boolean := skipped_as IS NULL AND run_outcome IN ('failed', 'uncertain', 'undispatched');
     completed timestamptz;
     the_subject text;
@@ -19,6 +19,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
+    now := clock_timestamp();  -- The lock may have waited for an effect to commit, which is part of the attempt.
 
     IF t.claimed_at IS NOT NULL THEN
         completed := CASE WHEN attempt_outcome IN ('succeeded', 'degraded', 'failed') THEN now END;

@@ -20,7 +20,7 @@ BEGIN
         run_id, fence, number, worker, task_id, due_at, started_at, deadline, ended_at, outcome, reason, traceback
     ) VALUES (
         the_run, t.fence, t.attempt, t.worker, t.task_id, greatest(t.due_at, t.slot), t.claimed_at, t.deadline,
-        statement_timestamp(), attempt_outcome, why, trace
+        clock_timestamp(), attempt_outcome, why, trace
     );
     UPDATE teei_jobs_ticket SET
         fence = fence + 1, attempt = next_attempt, strikes = failures_in_a_row, degraded = degraded_by,
