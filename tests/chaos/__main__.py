@@ -33,6 +33,7 @@ def parse():
         action=argparse.BooleanOptionalAction,
         help=f"start on release 1, then migrate and deploy (default: from {DEPLOY_FROM} faults, on Redis)",
     )
+    parser.add_argument("--no-backlog", action="store_true", help="leave the workers some room")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder to leave the logs and the data in")
     options = parser.parse_args()
     if options.faults < 1:

@@ -70,7 +70,7 @@ class Backlog:
     def violations(self):
         if self._longest > LONGEST_QUEUE:
             yield f"the queue held {self._longest} messages"
-        if self._left < AT_LEAST / 2:
+        if self._stored and self._left < AT_LEAST / 2:
             yield f"only {self._left} runs had not been sent by the end"
 
     def __str__(self):

@@ -91,7 +91,8 @@ class Trial:
         else:
             call_command("migrate", verbosity=0)
             driver.store(workload.bulk, 1)
-        self._backlog.fill(self._options.faults)
+        if not self._options.no_backlog:
+            self._backlog.fill(self._options.faults)
         db.rows(workload.TABLES)
         Member.objects.bulk_create(Member() for _ in range(workload.MEMBERS))
         if "key" in self._options.without:
