@@ -4,11 +4,15 @@ Kombu starts to close a Redis channel by finishing its pending read. If that rea
 yet Celery detaches its transport. Whatever touches the channel next (a second close, an acknowledgement) raises an
 AttributeError, which Celery takes for unrecoverable. The failed read is no longer pending, so closing again works.
 
+Kombu also closes a silent socket before it takes it off the event loop. If a child was forked meanwhile, its copy keeps
+the socket in epoll, readable for ever. The next socket gets the same number, and a read of it blocks the whole loop.
+
 RabbitMQ closes the channel of a message that has waited `consumer_timeout` for its acknowledgement, and Celery takes
 that for unrecoverable too. Told that the connection is lost, it connects again and lets its running tasks go on.
 """
 
 import logging
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -38,6 +42,19 @@ def protect(consumer: Any) -> None:
         _outlive_rabbitmq(consumer)
     else:
         _outlive_redis(consumer)
+        _with_each_connection(consumer, partial(_unwatch_before_closing, consumer.hub))
+
+
+def _with_each_connection(consumer: Any, mend: Callable[[Any], None]) -> None:
+    connect = consumer.connect
+
+    def connect_and_mend() -> Any:
+        connection = connect()
+        mend(connection)
+        return connection
+
+    consumer.connect = connect_and_mend
+    mend(consumer.connection)
 
 
 def _outlive_redis(consumer: Any) -> None:
@@ -60,17 +77,32 @@ def _insist(close: Callable[[], None], broken: tuple[type[Exception], ...]) -> N
         close()
 
 
+def _unwatch_before_closing(hub: Any, connection: Any) -> None:
+    if not hub or connection.transport.driver_type != "redis":
+        return
+    poller = connection.transport.cycle
+    register = poller._register
+
+    def disconnect(raw: Any, *args: Any, **kwargs: Any) -> None:
+        if raw._sock and raw.pid == os.getpid():  # A child shares its parent's epoll.
+            hub.remove(raw._sock)
+        type(raw).disconnect(raw, *args, **kwargs)
+
+    def watch(channel: Any, client: Any, command: str) -> None:
+        client.connection.disconnect = partial(disconnect, client.connection)
+        register(channel, client, command)
+
+    poller._register = watch
+
+
 def _outlive_rabbitmq(consumer: Any) -> None:
     """Celery's `broker_channel_error_retry` would also hide a queue that cannot be declared, in an endless loop."""
 
-    def watched(connection: Any) -> Any:
+    def watch(connection: Any) -> None:
         raw = connection.connection
         raw.on_inbound_frame = partial(_read, raw.on_inbound_frame)
-        return connection
 
-    connect = consumer.connect
-    consumer.connect = lambda: watched(connect())
-    watched(consumer.connection)
+    _with_each_connection(consumer, watch)
 
 
 def _read(handle: Callable[[Any], Any], frame: Any) -> Any:

@@ -60,6 +60,13 @@ def idle(run, gate):
     wait_at(gate)
 
 
+@job(attempts=1)
+def fails_at_length(run, gate):
+    """What its child then tells the main process is more than a pipe holds."""
+    wait_at(gate)
+    raise ValueError(["long" * 25] * 1000)
+
+
 @job(time_limit=3, attempts=1)
 def hangs(run, gate):
     while True:

@@ -1,7 +1,9 @@
 """A connection that goes silent without closing. Its packets are still acknowledged, so keepalives cannot tell."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 from celery import Celery
@@ -118,6 +120,25 @@ def test_a_worker_whose_connections_go_silent_is_soon_at_work_again(cluster, pos
         assert run.started_at - run.created_at < PROMISED
         assert {number for number, _ in attempts(under_way) + attempts(after)} == {1}
         assert sorted(Note.texts()) == sorted(["before", "after", str(under_way.id)])
+        assert not attempts(unheard)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only epoll goes on watching a socket that was closed.")
+def test_a_child_that_inherited_the_silent_connections_does_not_make_its_worker_deaf(cluster, redis_server):
+    """Beside it is a worker without the guard, which waits for ever on the connection that it has just made."""
+    cluster.settings["CELERY_BROKER_TRANSPORT_OPTIONS"] = {"health_check_interval": 0.5}
+    start = partial(cluster.worker, "--max-tasks-per-child=1", concurrency=1, wait=False)
+    with Link(redis_server.port) as link:
+        cluster.redis_url = link.route(cluster.redis_url)
+        workers = start(), start("-Q", "deaf", WITHOUT=["unwatching a socket"])
+        ready(*workers)
+        outcomes([keyed.apply_async(["before"], queue=queue) for queue in ("celery", "deaf") * 2])
+
+        link.strand(acknowledging=True)
+        until(lambda: all(worker.output.count("dropping stale connection") >= 2 for worker in workers))
+        unheard = keyed.apply_async(["unheard"], queue="deaf")
+        for _ in range(3):
+            assert outcomes([keyed.enqueue("after")]) == ["succeeded"]
         assert not attempts(unheard)
 
 

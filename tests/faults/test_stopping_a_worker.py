@@ -2,16 +2,21 @@
 
 import os
 import signal
+import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from teei.jobs.compat.versions import Range
 from teei.jobs.models import Ticket
+from teei.stack import trees
+from teei.stack.ports import free_port
 from tests.club.tasks import keyed
 from tests.faults import tasks
-from tests.faults.evidence import attempts, blocking, effects
+from tests.faults.evidence import attempts, blocking, effects, ready
 from tests.support import driver
+from tests.support.links import Link
 from tests.support.waiting import until
 
 
@@ -81,3 +86,28 @@ def test_a_stop_in_the_middle_of_a_claim_hands_the_run_back(cluster, worker):
     until(lambda: not stopping.pid)
     assert attempts(handle) == [(1, "interrupted")]
     assert Ticket.objects.values_list("attempt", "failures_in_a_row", "claimed_at").get() == (1, 0, None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_a_child_that_is_stopped_halfway_through_its_result_does_not_hold_up_its_worker(cluster, redis_server, gate):
+    """Beside it is a worker without the guard, which waits for the other half."""
+    with Link(redis_server.port) as link:
+        cluster.redis_url = link.route(cluster.redis_url)
+        stuck, stopping = ready(
+            cluster.worker("-Q", "stuck", concurrency=1, wait=False, WITHOUT=["giving up on a torn result"]),
+            cluster.worker(concurrency=1, wait=False),
+        )
+        for queue in ("stuck", "celery"):
+            tasks.fails_at_length.apply_async([gate.path], queue=queue)
+        children = gate.reached(by=2)
+        link.target = free_port()
+        link.cut()
+        until(lambda: "Trying again" in stuck.output and "Trying again" in stopping.output)
+        gate.open()
+        until(lambda: all("pipe_w" in Path(f"/proc/{pid}/wchan").read_text() for pid in children))
+
+        os.killpg(stuck.pid, signal.SIGTERM)
+        until(lambda: not all(map(trees.is_alive, trees.family(stuck.pid))), what="its child to end")
+        os.killpg(stopping.pid, signal.SIGTERM)
+        until(lambda: not stopping.pid)
+        assert (stopping.exit_code, stuck.exit_code) == (0, None)

@@ -195,6 +195,8 @@ REMOVALS = {
     "cleaning": replaced("worker.session.RESET", ""),
     "freeing tracebacks": replaced("compat.tracing.ignored", _ignored_in_a_cycle),
     "reconnecting": replaced("compat.reconnecting.protect", lambda _: None),
+    "unwatching a socket": replaced("compat.reconnecting._unwatch_before_closing", lambda *_: None),
+    "giving up on a torn result": replaced("compat.children.give_up_on_torn_results", lambda _: None),
     "sparing receipts": replaced("compat.redis_unacked.Receipts.take_over", lambda *_: None),
     "giving back": replaced("compat.redis_unacked.Receipts._write", lambda *_: None),
     "dropping timers": replaced("compat.timers.drop_cancelled", lambda _: None),

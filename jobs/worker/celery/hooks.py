@@ -66,6 +66,7 @@ def mark_stock_ticks(sender: Any, **_: Any) -> None:
 @signals.worker_ready.connect
 def start_reporting(sender: Any, **_: Any) -> None:
     reconnecting.protect(sender)
+    children.give_up_on_torn_results(sender)
     revoking.listen_to_stamps(notice_terminate_by_stamp)
     if problem := db.unfit():
         logger.error(problem)
