@@ -100,7 +100,7 @@ def rows(sql: str, /, **params: Any) -> list[dict[str, Any]]:
 
 
 def call(sql: str, /, **params: Any) -> list[dict[str, Any]]:
-    """Like `rows`, for the statements that every run executes. As the first of a transaction, it takes BEGIN along."""
+    """Like `rows`, for the statements of every run or look. As the first of a transaction, it takes BEGIN along."""
     django: Any = connection()
     raw, first = django.connection, vars(django).pop("teei_put_off", "")
     is_idle = raw is not None and raw.pgconn.transaction_status == TransactionStatus.IDLE and not django.needs_rollback

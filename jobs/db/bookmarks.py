@@ -37,7 +37,7 @@ class Bookmarks:
     def look(self) -> None:
         if time.monotonic() >= self._afresh_at:
             self._bookmarks, self._afresh_at = dict.fromkeys(self._bookmarks), time.monotonic() + START_AFRESH_EVERY
-        (row,) = db.rows(LOOK, bookmarks=json.dumps(self._bookmarks))
+        (row,) = db.call(LOOK, bookmarks=json.dumps(self._bookmarks))
         self.now, self._bookmarks = row["now"], json.loads(row["bookmarks"])
 
     def starts(self, kind: str) -> dict[str, str]:

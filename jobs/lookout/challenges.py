@@ -73,7 +73,7 @@ class Challenges:
 
     def look(self, pause: float) -> bool:
         """Call again after that `pause`, or sooner. Returns whether there may be lost work to send."""
-        (seen,) = db.rows(LOOK, node=self._node)
+        (seen,) = db.call(LOOK, node=self._node)
         now, missed = seen["now"], self.missing
         if self._looked_at and now - self._looked_at > BLIND_SPOT:
             self.interrupt()
@@ -106,7 +106,7 @@ class Challenges:
 
     def _absent(self, now: datetime, watching_since: datetime) -> list[Node]:
         """One that has reported while we watched has come through whatever outage there was before."""
-        missing = Node.objects.filter(pk__in=self.missing).only("name", "kind", "last_seen")
+        missing = Node.objects.filter(pk__in=self.missing).only("name", "kind", "last_seen") if self.missing else []
         return [node for node in missing if node.last_seen > watching_since or now - watching_since >= SETTLE]
 
     def _challenge(self, suspects: set[Hashable], now: datetime, late: timedelta) -> dict[Hashable, datetime]:

@@ -53,7 +53,7 @@ class Owner:
     def make_pass(self, now: datetime) -> float:
         """Returns the seconds until the next pass should start."""
         began, self.has_failed = time.monotonic(), False
-        edited_at = db.rows(EDITED_AT)[0]["edited_at"]
+        edited_at = db.call(EDITED_AT)[0]["edited_at"]
         self._bookmarks.look()
         wake_at = self._bookmarks.earliest("cursors").get("")
         pause = (wake_at - now).total_seconds() if wake_at else PASS_EVERY

@@ -22,7 +22,7 @@ from teei.jobs.ledger import nodes
 from teei.jobs.ledger.cancel import revoke
 from teei.jobs.ledger.claim import forfeit, vouch
 from teei.jobs.lookout.thread import CONFIRM_EVERY, Lookout
-from teei.jobs.models import Lease, Node
+from teei.jobs.models import Node
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
 from teei.jobs.worker.celery.fetched import Fetched
@@ -31,6 +31,11 @@ logger = logging.getLogger("jobs")
 
 REPORT_EVERY = 1.0
 TOP_UP_EVERY = 0.25
+
+IS_OWNED = """
+SELECT statement_timestamp() AS now,
+    EXISTS (SELECT FROM teei_jobs_lease WHERE expires_at > statement_timestamp()) AS is_owned
+"""
 
 
 class Reporter(threading.Thread):
@@ -161,20 +166,21 @@ class Reporter(threading.Thread):
 
     def _stand_in_for_the_owner(self) -> None:
         """Only new slots need one. Until there is one, each worker repairs and sends all that is for its queues."""
-        now = db.now()
-        if Lease.objects.filter(expires_at__gt=now).exists():
+        (seen,) = db.call(IS_OWNED)
+        if seen["is_owned"]:
             self._losses = None
         else:
+            now = seen["now"]
             self._losses = self._losses or Losses()
             self._parked.wake()
             try_unsendable_again(now, self._hooks.stuck)
             self._losses.look(now, self._queues)
 
     def _top_up(self) -> None:
-        itself = {self._presence.id: (self._queues, self._fetched.demand)}
-        choice = {"queues": self._queues, "enqueued_only": self._losses is None}
-        self._heads.look()
-        sending.send_ready(admission.LONGEST_QUEUE, self._hooks, own=itself, heads=self._heads, **choice)
+        if any(wait <= 0 for wait in self._heads.waits()) or self._hooks.stuck:
+            itself = {self._presence.id: (self._queues, self._fetched.demand)}
+            choice = {"queues": self._queues, "enqueued_only": self._losses is None}
+            sending.send_ready(admission.LONGEST_QUEUE, self._hooks, own=itself, heads=self._heads, **choice)
         self._sending.ended()
 
     @staticmethod
