@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from teei.jobs.models import Lease, Node, Run, Ticket
+from teei.jobs.worker.celery.reporter import CUT_OFF_AFTER
 from teei.stack import trees
 from tests.club.tasks import flaky, keyed
 from tests.faults import tasks
@@ -71,6 +72,19 @@ def test_with_no_owner_a_slots_retry_is_sent_by_a_worker(cluster, guarded):
     later = keyed.apply_async(["a"], countdown=3)  # Only the worker can send it, which it does after the retry.
     assert outcomes([later]) == ["succeeded"]
     assert attempts(slot) == [(1, "failed"), (2, "succeeded")][: 1 + guarded]
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_worker_sends_for_an_owner_that_alone_cannot_reach_the_broker(cluster, guarded):
+    cluster.settings["CELERY_BEAT_SCHEDULE"] = {"often": entry(0.5)}
+    beat = cluster.beat(wait=False, CELERY_BROKER_WRITE_URL="redis+socket:///no-such-broker")
+    cluster.worker(concurrency=1, WITHOUT=[] if guarded else ["doubting the owner"])
+    beat.wait_for(node_of(beat).exclude(broker_error="").exists)
+    term = lease_of(beat).fence
+    later = keyed.apply_async(["a"], countdown=CUT_OFF_AFTER + 3)
+    assert outcomes([later]) == ["succeeded"]
+    assert Run.objects.filter(origin="schedule", outcome="succeeded").exists() == guarded
+    assert lease_of(beat).fence == term
 
 
 def test_a_standby_takes_the_schedule_from_a_killed_owner(cluster):

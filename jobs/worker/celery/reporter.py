@@ -15,7 +15,7 @@ from teei.jobs import conf, db
 from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery import admission, sending
-from teei.jobs.delivery.broker import BrokerDown
+from teei.jobs.delivery.broker import REST, BrokerDown
 from teei.jobs.delivery.first_sends import HooksApart
 from teei.jobs.delivery.losses import Losses, try_unsendable_again
 from teei.jobs.ledger import nodes
@@ -31,10 +31,12 @@ logger = logging.getLogger("jobs")
 
 REPORT_EVERY = 1.0
 TOP_UP_EVERY = 0.25
+#: An owner that has not reached the broker for this long, while we could, sends no more than a dead one.
+CUT_OFF_AFTER = REST + 2
 
-IS_OWNED = """
-SELECT statement_timestamp() AS now,
-    EXISTS (SELECT FROM teei_jobs_lease WHERE expires_at > statement_timestamp()) AS is_owned
+OWNER = """
+SELECT statement_timestamp() AS now, count(*) > 0 AS is_there, bool_or(broker_error <> '') AS has_no_broker
+FROM teei_jobs_lease LEFT JOIN teei_jobs_node ON teei_jobs_node.id = node WHERE expires_at > statement_timestamp()
 """
 
 
@@ -49,8 +51,9 @@ class Reporter(threading.Thread):
         self._revokes: deque[Callable[[], None]] = deque()
         self._woken, self._stopped = threading.Event(), False
         self._has_news = False
-        #: While there is no owner.
+        #: While no owner can send.
         self._losses: Losses | None = None
+        self._owner_trusted_at = time.monotonic()
         self._hooks = HooksApart()
         self._heads, self._parked = admission.Heads(), admission.Parked()
         self._reporting, self._sending = Outage("report this worker to the database"), Outage("top up the queues")
@@ -113,6 +116,8 @@ class Reporter(threading.Thread):
                 if is_time:
                     self._survive(self._sending, self._stand_in_for_the_owner)
                 self._survive(self._sending, self._top_up)
+            else:
+                self._owner_trusted_at = time.monotonic()
             self._woken.wait(TOP_UP_EVERY if self._fetched.is_flowing else max(0, report_at - time.monotonic()))
         with suppress(*db.OUTAGE):
             self._presence.leave()
@@ -165,12 +170,14 @@ class Reporter(threading.Thread):
             vouch(alive, self._consumer.hostname)
 
     def _stand_in_for_the_owner(self) -> None:
-        """Only new slots need one. Until there is one, each worker repairs and sends all that is for its queues."""
-        (seen,) = db.call(IS_OWNED)
-        if seen["is_owned"]:
+        """Only new slots need one. While none can send, each worker repairs and sends all that is for its queues."""
+        (owner,) = db.call(OWNER)
+        if not owner["has_no_broker"]:
+            self._owner_trusted_at = time.monotonic()
+        if owner["is_there"] and time.monotonic() - self._owner_trusted_at < CUT_OFF_AFTER:
             self._losses = None
         else:
-            now = seen["now"]
+            now = owner["now"]
             self._losses = self._losses or Losses()
             self._parked.wake()
             try_unsendable_again(now, self._hooks.stuck)
