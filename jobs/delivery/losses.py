@@ -90,9 +90,9 @@ class Losses:
         self._looked_at: datetime | None = None
         self._trust_reports_at = self._backstop_at = self._emptied_at = datetime.min.replace(tzinfo=UTC)
 
-    def look(self, now: datetime, only_queues: Collection[str] | None = None) -> int:
+    def look(self, now: datetime, only_queues: Collection[str] | None = None, *, reads_mark: bool = True) -> int:
         """Returns how many runs it handed back."""
-        if not broker.keeps(MARK) and self._looked_at:
+        if reads_mark and not broker.keeps(MARK) and self._looked_at:
             self._emptied_at = now
         if self._looked_at and now - self._looked_at > BLIND_SPOT:
             self._trust_reports_at = now + timedelta(seconds=Node.REPORT_EVERY)

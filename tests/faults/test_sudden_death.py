@@ -7,8 +7,8 @@ from datetime import timedelta
 import psutil
 import pytest
 
+from teei.jobs.delivery.stand_in import CUT_OFF_AFTER
 from teei.jobs.models import Lease, Node, Run, Ticket
-from teei.jobs.worker.celery.reporter import CUT_OFF_AFTER
 from teei.stack import trees
 from tests.club.tasks import flaky, keyed
 from tests.faults import tasks
@@ -81,9 +81,11 @@ def test_a_worker_sends_for_an_owner_that_alone_cannot_reach_the_broker(cluster,
     cluster.worker(concurrency=1, WITHOUT=[] if guarded else ["doubting the owner"])
     beat.wait_for(node_of(beat).exclude(broker_error="").exists)
     term = lease_of(beat).fence
-    later = keyed.apply_async(["a"], countdown=CUT_OFF_AFTER + 3)
+    if guarded:
+        until(Run.objects.filter(origin="schedule", outcome="succeeded").exists)
+    later = keyed.apply_async(["a"], countdown=0 if guarded else CUT_OFF_AFTER + 3)
     assert outcomes([later]) == ["succeeded"]
-    assert Run.objects.filter(origin="schedule", outcome="succeeded").exists() == guarded
+    assert Run.objects.filter(origin="schedule", started_at__isnull=False).exists() == guarded
     assert lease_of(beat).fence == term
 
 

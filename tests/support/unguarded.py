@@ -164,8 +164,8 @@ REMOVALS = {
     "answering": replaced("worker.process.may_be_challenged", lambda: False),
     "a reaper gives way": replaced("ledger.reap.GIVE_WAY", "SELECT"),
     "reaping one by one": replaced("ledger.reap.together_or_alone", lambda ids, end, _: db.atomic()(end)(ids)),
-    "standing in": replaced("worker.celery.reporter.Reporter._stand_in_for_the_owner", lambda _: None),
-    "doubting the owner": replaced("worker.celery.reporter.CUT_OFF_AFTER", 3600),
+    "standing in": replaced("delivery.stand_in.StandIn.look", lambda *_: None),
+    "doubting the owner": replaced("delivery.stand_in.CUT_OFF_AFTER", 3600),
     "haste after a death": replaced("delivery.losses.JUST_DIED", timedelta(0)),
     # Delivery
     "windows": lambda: edited_function("teei_jobs_admit_v1", "room := least(room, most);", "room := most;"),

@@ -15,9 +15,9 @@ from teei.jobs import conf, db
 from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
 from teei.jobs.delivery import admission, sending
-from teei.jobs.delivery.broker import REST, BrokerDown
+from teei.jobs.delivery.broker import BrokerDown
 from teei.jobs.delivery.first_sends import HooksApart
-from teei.jobs.delivery.losses import Losses, try_unsendable_again
+from teei.jobs.delivery.stand_in import StandIn
 from teei.jobs.ledger import nodes
 from teei.jobs.ledger.cancel import revoke
 from teei.jobs.ledger.claim import forfeit, vouch
@@ -31,13 +31,6 @@ logger = logging.getLogger("jobs")
 
 REPORT_EVERY = 1.0
 TOP_UP_EVERY = 0.25
-#: An owner that has not reached the broker for this long, while we could, sends no more than a dead one.
-CUT_OFF_AFTER = REST + 2
-
-OWNER = """
-SELECT statement_timestamp() AS now, count(*) > 0 AS is_there, bool_or(broker_error <> '') AS has_no_broker
-FROM teei_jobs_lease LEFT JOIN teei_jobs_node ON teei_jobs_node.id = node WHERE expires_at > statement_timestamp()
-"""
 
 
 class Reporter(threading.Thread):
@@ -51,11 +44,8 @@ class Reporter(threading.Thread):
         self._revokes: deque[Callable[[], None]] = deque()
         self._woken, self._stopped = threading.Event(), False
         self._has_news = False
-        #: While no owner can send.
-        self._losses: Losses | None = None
-        self._owner_trusted_at = time.monotonic()
         self._hooks = HooksApart()
-        self._heads, self._parked = admission.Heads(), admission.Parked()
+        self._heads, self._stand_in = admission.Heads(), StandIn()
         self._reporting, self._sending = Outage("report this worker to the database"), Outage("top up the queues")
         tasks = sorted(consumer.app.tasks)
         self._presence = nodes.Presence(
@@ -114,10 +104,10 @@ class Reporter(threading.Thread):
             self._survive(self._reporting, self._report if is_time else self._run_chores)
             if conf.armed() and self._consumer.connection and not (process.is_stopping() or self._reporting.error):
                 if is_time:
-                    self._survive(self._sending, self._stand_in_for_the_owner)
+                    self._survive(self._sending, lambda: self._stand_in.look(self._queues, self._hooks.stuck))
                 self._survive(self._sending, self._top_up)
             else:
-                self._owner_trusted_at = time.monotonic()
+                self._stand_in.trust_the_owner()
             self._woken.wait(TOP_UP_EVERY if self._fetched.is_flowing else max(0, report_at - time.monotonic()))
         with suppress(*db.OUTAGE):
             self._presence.leave()
@@ -169,24 +159,10 @@ class Reporter(threading.Thread):
         if alive:
             vouch(alive, self._consumer.hostname)
 
-    def _stand_in_for_the_owner(self) -> None:
-        """Only new slots need one. While none can send, each worker repairs and sends all that is for its queues."""
-        (owner,) = db.call(OWNER)
-        if not owner["has_no_broker"]:
-            self._owner_trusted_at = time.monotonic()
-        if owner["is_there"] and time.monotonic() - self._owner_trusted_at < CUT_OFF_AFTER:
-            self._losses = None
-        else:
-            now = owner["now"]
-            self._losses = self._losses or Losses()
-            self._parked.wake()
-            try_unsendable_again(now, self._hooks.stuck)
-            self._losses.look(now, self._queues)
-
     def _top_up(self) -> None:
         if any(wait <= 0 for wait in self._heads.waits()) or self._hooks.stuck:
             itself = {self._presence.id: (self._queues, self._fetched.demand)}
-            choice = {"queues": self._queues, "enqueued_only": self._losses is None}
+            choice = {"queues": self._queues, "enqueued_only": not self._stand_in.is_needed}
             sending.send_ready(admission.LONGEST_QUEUE, self._hooks, own=itself, heads=self._heads, **choice)
         self._sending.ended()
 
