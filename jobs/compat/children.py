@@ -42,6 +42,11 @@ def give_up_on_torn_results(consumer: Any) -> None:
             pipe = child.outq._reader
             pipe._recv = partial(pipe._recv, read=partial(_read, child, pipe))
         read_the_rest()
+        for child in list(results.fileno_to_outq.values()):
+            pipe = child.outq._reader
+            while child._is_alive():  # Celery is about to wait for it, and reads nothing of a task that it forgot.
+                if pipe.poll(0.05):
+                    os.read(pipe.fileno(), 65536)
 
     results.on_stop_not_started = read_what_will_come
 

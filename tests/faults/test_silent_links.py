@@ -10,6 +10,7 @@ from celery import Celery
 from django.db import OperationalError, connection
 
 from teei.jobs import db
+from teei.jobs.compat import silent_redis
 from teei.jobs.db import own
 from teei.jobs.delivery.broker import notice_silence
 from teei.jobs.models import Run
@@ -123,6 +124,7 @@ def test_a_worker_whose_connections_go_silent_is_soon_at_work_again(cluster, pos
         assert not attempts(unheard)
 
 
+@pytest.mark.skipif(silent_redis.AFFECTED.holds, reason="It drops no connection by itself.")
 @pytest.mark.skipif(sys.platform != "linux", reason="Only epoll goes on watching a socket that was closed.")
 def test_a_child_that_inherited_the_silent_connections_does_not_make_its_worker_deaf(cluster, redis_server):
     """Beside it is a worker without the guard, which waits for ever on the connection that it has just made."""

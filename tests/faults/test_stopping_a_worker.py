@@ -107,7 +107,10 @@ def test_a_child_that_is_stopped_halfway_through_its_result_does_not_hold_up_its
         until(lambda: all("pipe_w" in Path(f"/proc/{pid}/wchan").read_text() for pid in children))
 
         os.killpg(stuck.pid, signal.SIGTERM)
-        until(lambda: not all(map(trees.is_alive, trees.family(stuck.pid))), what="its child to end")
+        if Range("celery", "5.7").too_old:  # It reads nothing at all, so the child cannot say that it ends.
+            until(lambda: "Warm shutdown" in stuck.output)
+        else:
+            until(lambda: not all(map(trees.is_alive, trees.family(stuck.pid))), what="its child to end")
         os.killpg(stopping.pid, signal.SIGTERM)
         until(lambda: not stopping.pid)
         assert (stopping.exit_code, stuck.exit_code) == (0, None)

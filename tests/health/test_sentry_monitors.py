@@ -283,6 +283,8 @@ def sdk_monitoring(web):
 
 def test_the_monitors_of_monitor_beat_tasks_are_kept_and_none_is_added(scene, web, settings, sdk_monitoring):
     beat = pytest.importorskip("sentry_sdk.integrations.celery.beat")
+    if not hasattr(beat, "_apply_crons_data_to_schedule_entry"):
+        pytest.skip("This SDK names its monitors only inside a running beat.")
     table = {**TABLE, "a." * 30 + "long name": entry(3600), "dusk": entry(solar("sunrise", 0, 0))}
     before, after = Crons(web), Crons(web)
     for name, each in table.items():

@@ -5,6 +5,7 @@ import redis
 from django.db import connection, connections
 from psycopg import connect
 
+from teei.jobs.compat.versions import Range
 from tests.support.cluster import ROOT
 from tests.upgrade.releases import Release, unpack_release_1
 
@@ -13,6 +14,8 @@ DATABASE = "release_1"
 
 @pytest.fixture(scope="session")
 def release_1_code(tmp_path_factory):
+    if Range("celery", "5.7").too_old:
+        pytest.skip("Release 1 needs Celery 5.7.")
     return unpack_release_1(tmp_path_factory.mktemp("release-1"))
 
 

@@ -9,7 +9,7 @@ from billiard.exceptions import WorkerLostError
 from celery import current_app, signals
 
 from teei.jobs import conf, db
-from teei.jobs.compat import children, consuming, reconnecting, revoking, support, tasks, ticks, tracing
+from teei.jobs.compat import children, consuming, reconnecting, revoking, silent_redis, support, tasks, ticks, tracing
 from teei.jobs.delivery import broker
 from teei.jobs.delivery.messages import RUN_HEADER, is_replaceable
 from teei.jobs.ledger import nodes
@@ -38,7 +38,7 @@ def prepare(sender: Any, **_: Any) -> None:
         app.conf.broker_connection_max_retries = None  # Else a long outage of the broker ends the worker.
     broker.notice_silence(app)
     consuming.lighten(app, is_replaceable)
-    app.steps["consumer"].add(children.WatchChildren)
+    app.steps["consumer"].update([children.WatchChildren, silent_redis.WatchRedis])
     for task in app.tasks.values():
         registry.align_time_limits(task)
 

@@ -124,6 +124,8 @@ class Reporter(threading.Thread):
 
     @property
     def _queues(self) -> list[str]:
+        if consuming := self._consumer.task_consumer:  # An older Celery adds a queue at run time to this alone.
+            return sorted(queue.name for queue in consuming.queues)
         return sorted(self._consumer.app.amqp.queues.consume_from)
 
     def _run_chores(self) -> None:

@@ -116,7 +116,7 @@ def test_its_own_permission_is_enough(admin_client, guard, name):
 def test_a_viewer_sees_the_schedule():
     viewer = staff(*VIEWING)
     for address in (TASKS, url("digest"), crontab("change")):
-        assert "At 07:00 every day" in viewer.get(address).text
+        assert "7:00 every day" in viewer.get(address).text
 
 
 def test_a_user_who_may_not_view_tasks_sees_none_and_operates_none(remove_guard):
