@@ -71,11 +71,12 @@ UPDATE teei_jobs_ticket t SET sent_at = NULL, urgent = t.urgent OR locked.urgent
 FROM locked WHERE t.run_id = locked.run_id AND t.run_id = ANY(%(runs)s::uuid[]) RETURNING 1
 """
 
+# The coalesce keeps the planner off the index of all that was sent, which a held snapshot fills with ended runs.
 TRY_UNSENDABLE_AGAIN = """
 UPDATE teei_jobs_ticket SET sent_at = NULL WHERE run_id = ANY(ARRAY(
     SELECT run_id FROM teei_jobs_ticket
-    WHERE send_error <> '' AND sent_at < %(now)s - least(2 ^ least(sends, 5), 30) * interval '1 s'
-        AND job <> ALL(%(stuck)s::text[])
+    WHERE send_error <> '' AND job <> ALL(%(stuck)s::text[])
+        AND coalesce(sent_at, 'infinity') < %(now)s - least(2 ^ least(sends, 5), 30) * interval '1 s'
     ORDER BY sent_at LIMIT 500 FOR NO KEY UPDATE SKIP LOCKED
 ))
 """

@@ -66,8 +66,10 @@ CHANGES = [
 ]
 
 
-@pytest.mark.parametrize(("guarded", "runs"), [(True, 30_000), (False, 6_000)])
-def test_looking_for_work_stays_cheap_while_a_snapshot_is_held(worker, remove_guard, tune, guarded, runs):
+@pytest.mark.parametrize(("guarded", "analysed"), [(True, False), (True, True), (False, False)])
+def test_looking_for_work_stays_cheap_while_a_snapshot_is_held(worker, remove_guard, tune, guarded, analysed):
+    """Once analysed, the table has hardly a row, and any index that fits looks as good as another."""
+    runs = 30_000 if guarded else 6_000
     tune("bookmarks start afresh every", 3600)
     if not guarded:
         remove_guard("bookmarks")
@@ -76,18 +78,23 @@ def test_looking_for_work_stays_cheap_while_a_snapshot_is_held(worker, remove_gu
     driver.sql("UPDATE teei_jobs_ticket SET claimed_at = claimed_at - interval '1 min'")
     rounds = looks(beat)
 
-    with held_snapshot():
+    with held_snapshot(), another_session() as upkeep:
+        keep_autovacuum_out = "LOCK teei_jobs_ticket, teei_jobs_cursor IN SHARE UPDATE EXCLUSIVE MODE"
+        upkeep.execute(keep_autovacuum_out)
         for look in rounds.values():
             look()
         pass_through(note, runs)
         fire_every_cursor(runs // 300)
+        driver.store(note, 1)  # Sending it has the statements planned anew, which reads a page of each index.
+        if analysed:
+            upkeep.execute(f"ANALYZE teei_jobs_ticket, teei_jobs_cursor; COMMIT; BEGIN; {keep_autovacuum_out}")
         for look in rounds.values():
             look()
         driver.store(note, 1)
         worker.register(reached={"celery": driver.now().timestamp() + 2})
         costs = {name: buffers(look) for name, look in rounds.items()}
 
-    assert Ticket.objects.get(job=note.name).sends == 1
+    assert [ticket.sends for ticket in Ticket.objects.filter(job=note.name)] == [1, 1]
     assert {name: cost < CHEAP for name, cost in costs.items()} == dict.fromkeys(costs, guarded), costs
     driver.sql("VACUUM teei_jobs_ticket, teei_jobs_cursor")
 
