@@ -14,7 +14,8 @@ def test_two_beats_make_one_run_for_each_of_sixty_slots(cluster):
     beats = [cluster.beat(wait=False), cluster.beat(wait=False)]
     cluster.worker()
     until(lambda: Node.objects.filter(kind="beat").count() == 2)
-    both_up = Node.objects.filter(kind="beat").latest("started_at").started_at
+    first = until(Run.objects.filter(job=tasks.every_slot.name).order_by("slot").first)
+    both_up = max(first.slot, Node.objects.filter(kind="beat").latest("started_at").started_at)
     runs = Run.objects.filter(slot__gt=both_up, slot__lte=both_up + timedelta(seconds=6)).order_by("slot")
     until(lambda: Run.objects.filter(slot__gt=both_up + timedelta(seconds=6), outcome="succeeded").exists())
 
