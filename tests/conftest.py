@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db import connection, connections
 from django.test import TransactionTestCase
 
+from teei.jobs.db import own
 from teei.jobs.policies import registry
 from teei.stack.servers import Postgres, Redis
 from tests.support import driver, seams
@@ -55,6 +56,15 @@ def quick_flush():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(TransactionTestCase, "_fixture_teardown", flush)
         yield
+
+
+@pytest.fixture(autouse=True)
+def the_projects_connection():
+    """A beat that a test builds in this thread makes the connection its own, which the next test must not inherit."""
+    yield
+    if connection.settings_dict.get(own.MARK):
+        connection.close()
+        connection.settings_dict = connections.settings["default"]
 
 
 @pytest.fixture
