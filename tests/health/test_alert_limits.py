@@ -167,7 +167,7 @@ def test_a_mail_server_gets_the_alert_whole_and_once_even_if_its_goodbye_fails(m
     (letter,) = mail.received
     assert (letter.recipients, letter["Auto-Submitted"]) == (["ada@example.org"], "auto-generated")
     assert letter["Subject"].strip() == "[default] WARNING: Zoë Bcc: eve@example.org (Failed)"
-    assert "\n".join(letter.get_content().splitlines()).startswith("é" * 1500 + "\n.\nend\nWhat to do: ")
+    assert letter.get_content().replace("\r\n", "\n").startswith("é" * 1500 + "\n.\nend\nWhat to do: ")
     assert Alert.objects.get().sent_at
 
 

@@ -107,8 +107,8 @@ def test_a_run_whose_stored_queue_is_gone_is_reported_and_the_rest_go_on(worker,
 @pytest.mark.parametrize("guarded", [True, False])
 @pytest.mark.parametrize("options", [{"compression": "unknown"}, {"queue": "taken"}], ids=["compression", "name"])
 def test_a_message_that_cannot_be_published_is_not_taken_for_an_outage(worker, broker, remove_guard, options, guarded):
-    if not guarded and "compression" in options and KeyError not in keyed.app.connection_for_write().channel_errors:
-        pytest.skip("This Kombu does not take it for an error of the channel, so it needs no guard.")
+    if not guarded and "compression" in options and KeyError not in keyed.app.connection_for_write().connection_errors:
+        pytest.skip("This Kombu does not take it for an error of the connection, so it needs no guard.")
     broker.set("taken", "by a cache in the same Redis")
     bad = [keyed.apply_async([key], countdown=-1, **options) for key in "ab"]
     driver.store(note, 3)

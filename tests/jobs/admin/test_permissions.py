@@ -1,5 +1,6 @@
 """Each request is refused for want of its permission, and would have had its effect but for that check."""
 
+import re
 from unittest import mock
 
 import pytest
@@ -116,7 +117,7 @@ def test_its_own_permission_is_enough(admin_client, guard, name):
 def test_a_viewer_sees_the_schedule():
     viewer = staff(*VIEWING)
     for address in (TASKS, url("digest"), crontab("change")):
-        assert "7:00 every day" in viewer.get(address).text
+        assert re.search("At 0?7:00 every day", viewer.get(address).text)  # cronsim 2.4 writes no zero.
 
 
 def test_a_user_who_may_not_view_tasks_sees_none_and_operates_none(remove_guard):
