@@ -3,11 +3,11 @@
 import socket
 import time
 from contextlib import suppress
-from selectors import EVENT_READ, DefaultSelector
 from typing import Any
 
 from celery import bootsteps
 
+from teei.jobs.compat import waits
 from teei.jobs.compat.versions import Range
 
 AFFECTED = Range("kombu", "5.3", "5.7")
@@ -36,13 +36,7 @@ class WatchRedis(bootsteps.StartStopStep):
                 request = raw, raw.next_health_check  # Each answer moves that on.
                 since = self._unanswered[request] = before.get(request, now)
                 patience = (getattr(channel, "brpop_timeout", 1) or 1) + raw.health_check_interval
-                if now - since > patience and not _has_answer(raw._sock):
+                # A full worker leaves an answer unread. redis-py's `can_read` would take it from the event loop.
+                if now - since > patience and not waits.is_ready(raw._sock, 0):
                     with suppress(OSError):
                         socket.socket.shutdown(raw._sock, socket.SHUT_RDWR)  # Beneath any TLS.
-
-
-def _has_answer(sock: socket.socket) -> bool:
-    """A worker that is full leaves it unread. redis-py's `can_read` would take it from the event loop."""
-    with DefaultSelector() as selector:
-        selector.register(sock, EVENT_READ)
-        return bool(selector.select(0))

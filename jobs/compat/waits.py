@@ -1,6 +1,7 @@
 """Lets us act while psycopg waits for the server, in the thread or greenlet that waits."""
 
 import selectors
+import socket
 import time
 import weakref
 from collections.abc import Callable, Generator
@@ -21,7 +22,7 @@ NEEDS = (Need("notice a silent connection", Range("psycopg", "3.1.13", "4"), lam
 OnQuiet = Callable[[psycopg.Connection[Any], float], float]
 
 
-def is_ready(raw: psycopg.Connection[Any], within: float, events: int = selectors.EVENT_READ) -> bool:
+def is_ready(raw: psycopg.Connection[Any] | socket.socket, within: float, events: int = selectors.EVENT_READ) -> bool:
     with selectors.DefaultSelector() as selector:
         selector.register(raw.fileno(), events)
         return bool(selector.select(within))

@@ -1,13 +1,13 @@
 """A process's sign of life: a lock of its database session, which the kernel closes when the process dies."""
 
 import os
-import selectors
 import time
 from typing import Any
 from uuid import UUID
 from weakref import WeakSet
 
 from teei.jobs import db
+from teei.jobs.compat import waits
 from teei.jobs.ledger import nodes
 
 _signs: "WeakSet[SignOfLife]" = WeakSet()
@@ -40,9 +40,7 @@ class SignOfLife:
         if self._raw is None:
             time.sleep(seconds)
             return True
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._raw.fileno(), selectors.EVENT_READ)
-            return not selector.select(seconds)
+        return not waits.is_ready(self._raw, seconds)
 
     def disown(self) -> None:
         """A forked child would keep the session open after its parent's death. To close it would end it for both."""
