@@ -161,6 +161,7 @@ def test_admission_costs_what_it_sends_and_not_what_waits(worker, remove_guard, 
     if guard:
         remove_guard(guard)
     waiting(worker)
+    driver.sql("ANALYZE teei_jobs_ticket")  # The planner's statistics are from before the backlog.
     Ticket.objects.update(due_at=F("due_at") - timedelta(minutes=1))
     task = current_app.tasks[Ticket.objects.latest("due_at").job]
     few, many = (rows_read_to_send(worker, task, count) for count in (100, 5_000 if guard else 50_000))

@@ -37,10 +37,11 @@ BEGIN
         WHEN 'streams' THEN
             SELECT jsonb_object_agg(stream, due_at) INTO starts FROM teei_jobs_heads_v1('');
         WHEN 'parked' THEN
+            -- Not min(): that reads every parked run if there were none when the table was last analysed.
             WITH RECURSIVE names (id) AS (
-                SELECT min(cursor_id) FROM teei_jobs_ticket WHERE parked
+                (SELECT cursor_id FROM teei_jobs_ticket WHERE parked ORDER BY cursor_id LIMIT 1)
                 UNION ALL
-                SELECT (SELECT min(cursor_id) FROM teei_jobs_ticket WHERE parked AND cursor_id > id)
+                SELECT (SELECT cursor_id FROM teei_jobs_ticket WHERE parked AND cursor_id > id ORDER BY cursor_id LIMIT 1)
                 FROM names WHERE id IS NOT NULL
             )
             SELECT jsonb_object_agg(id, '-infinity') INTO starts FROM names WHERE id IS NOT NULL;
