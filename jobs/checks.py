@@ -17,7 +17,7 @@ from kombu.utils.json import loads
 
 import teei.jobs
 from teei.jobs import conf, db, tenant_checks
-from teei.jobs.api.enqueuing import check_signature
+from teei.jobs.api.drafts import check_signature
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import READERS

@@ -18,6 +18,7 @@ FIRST = UUID(int=0)
 
 # A run's id starts with the time it was made, so old history is a short range of the primary key, whatever its size.
 # The failures in a row of a periodic task stay, so that there is something to retry or settle.
+# A child stays for as long as its parent does, which may yet be retried.
 OLD_RUNS = """
 SELECT id FROM teei_jobs_run r
 WHERE id > %(after)s AND id < %(first_recent_id)s AND outcome IS NOT NULL AND ended_at < %(cutoff)s
@@ -25,6 +26,10 @@ WHERE id > %(after)s AND id < %(first_recent_id)s AND outcome IS NOT NULL AND en
         SELECT FROM teei_jobs_setback s, teei_jobs_cursor c
         WHERE s.run_id = r.id AND c.id = r.cursor_id AND c.periodic_task_id IS NOT NULL OFFSET 0
     )))
+    AND NOT EXISTS (
+        SELECT FROM teei_jobs_child c
+        WHERE c.run_id = r.id AND EXISTS (SELECT FROM teei_jobs_run WHERE id = c.parent_id OFFSET 0) OFFSET 0
+    )
 ORDER BY id
 """
 
@@ -37,6 +42,12 @@ WITH runs AS (
     DELETE FROM teei_jobs_sweep WHERE run_id = ANY(ARRAY(TABLE runs)) RETURNING id
 ), steps AS (
     DELETE FROM teei_jobs_step WHERE sweep_id = ANY(ARRAY(TABLE sweeps))
+), flow_steps AS (
+    DELETE FROM teei_jobs_flowstep WHERE run_id = ANY(ARRAY(TABLE runs))
+), links AS (
+    DELETE FROM teei_jobs_child WHERE run_id = ANY(ARRAY(TABLE runs))
+), progress AS (
+    DELETE FROM teei_jobs_runprogress WHERE run_id = ANY(ARRAY(TABLE runs))
 ), outdated AS (
     UPDATE teei_jobs_marker SET listed = NULL
     WHERE subject = ANY(ARRAY(SELECT subject FROM teei_jobs_setback WHERE run_id = ANY(ARRAY(TABLE runs)) AND failed))

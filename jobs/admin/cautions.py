@@ -9,7 +9,7 @@ from django_celery_beat.models import PeriodicTask
 from kombu.utils.json import loads
 
 from teei.jobs import conf
-from teei.jobs.api.enqueuing import check_signature
+from teei.jobs.api.drafts import check_signature
 from teei.jobs.models import Node
 from teei.jobs.policies import registry
 from teei.jobs.text import suggest

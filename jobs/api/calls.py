@@ -9,7 +9,9 @@ from django.utils import timezone
 
 from teei.jobs.api import here
 from teei.jobs.api.canvas import refuse_canvas
-from teei.jobs.api.enqueuing import FARTHEST, Call, Handle, draft_of
+from teei.jobs.api.drafts import FARTHEST, draft_of
+from teei.jobs.api.enqueuing import Call
+from teei.jobs.api.handle import Handle
 from teei.jobs.api.run import Run
 from teei.jobs.compat import ticks
 from teei.jobs.delivery.messages import HEADERS, RUN_HEADER

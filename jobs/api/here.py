@@ -1,5 +1,6 @@
 """A stored run of a job, in the caller's own process."""
 
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -7,16 +8,34 @@ from celery import Task
 from kombu.utils.json import loads
 
 from teei.jobs.api import tenancy
+from teei.jobs.api.following import Follower, is_hurried
 from teei.jobs.api.run import Run
 from teei.jobs.policies import registry
-from teei.jobs.worker.attempt import Attempt
+from teei.jobs.worker import process
+from teei.jobs.worker.attempt import Attempt, Claimant
 from teei.jobs.worker.inline import run_inline
 
 
 def run(task: Task, run_id: UUID, *, may_kill: bool = False) -> Any:
+    """Return its result or raise its error, at the end of its flow if it has one."""
+
+    def turn() -> Any:
+        # The caller sees a failure, so no worker retries it.
+        policy = replace(registry.policy(task.name), attempts=1)
+        return run_inline(run_id, policy, Claimant(process.name(), may_kill=may_kill), work)
+
+    def help_with(job: str, child: UUID) -> Any:
+        claimant = Claimant(process.name(), may_kill=may_kill, in_turn=not is_hurried())
+        return run_inline(child, registry.policy(job), claimant, work)
+
     def work(attempt: Attempt) -> Any:
         args, kwargs = loads(attempt.claim.arguments)
-        return attempt.call(task.declaration.function, Run(attempt), *args, **kwargs)
+        its = task if attempt.claim.run_id == run_id else task.app.tasks[attempt.claim.job]
+        return attempt.call(its.declaration.function, Run(attempt), *args, **kwargs)
 
     tenancy.mark(run_id)
-    return run_inline(run_id, registry.policy(task.name), work, may_kill=may_kill)
+    follower = Follower(run_id, turn, help_with)
+    result = follower.to_its_end()
+    if is_hurried():
+        follower.see_to_the_rest()
+    return result

@@ -12,7 +12,8 @@ from teei.jobs.policies import registry
 from teei.jobs.policies.declaration import Declaration
 
 if TYPE_CHECKING:
-    from teei.jobs.api.enqueuing import Call, Handle
+    from teei.jobs.api.enqueuing import Call
+    from teei.jobs.api.handle import Handle
     from teei.jobs.effects.keys import Key
 
 P = ParamSpec("P")
@@ -40,11 +41,17 @@ class Job(_Generic[P, R], Task):
         """Store a run in the caller's transaction."""
         return self.using().enqueue(*args, **kwargs)
 
-    def using(self, *, key: "Key | None" = None, run_after: datetime | timedelta | float | None = None) -> "Call[P]":
-        """Options for one `enqueue`. A repeated `key` adds no run."""
+    def using(
+        self,
+        *,
+        key: "Key | None" = None,
+        run_after: datetime | timedelta | float | None = None,
+        name: "Key | None" = None,
+    ) -> "Call[P]":
+        """Options for one `enqueue` or `run.start`. A repeated `key` adds no run. A `name` identifies a child."""
         from teei.jobs.api.enqueuing import Call
 
-        return Call(self, key, run_after)
+        return Call(self, key, run_after, name=name)
 
     def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> "Handle | None":  # pyright: ignore
         """Enqueue. None is for the tick of a stock beat beside an owner, which must do nothing."""

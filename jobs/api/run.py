@@ -1,17 +1,19 @@
 """The `run` that a job receives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, Literal, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 from uuid import UUID, uuid5
 from zoneinfo import ZoneInfo
 
 from django.db.models import Manager, Model, QuerySet
 
 from teei.jobs import models
-from teei.jobs.effects import blame, functions, keys, row_claims
+from teei.jobs.api.flow import Flow
+from teei.jobs.api.handle import Handle
+from teei.jobs.effects import blame, fence, functions, keys, row_claims
 from teei.jobs.effects.sweeps.options import SweepOptions
 from teei.jobs.effects.sweeps.progress import Counts
 from teei.jobs.effects.sweeps.rows import Rows
@@ -20,6 +22,12 @@ from teei.jobs.worker.attempt import Attempt
 
 M = TypeVar("M", bound=Model)
 P = ParamSpec("P")
+
+
+class Startable(Protocol[P]):
+    """A job, or what its `using` gives."""
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle: ...
 
 
 class Run:
@@ -43,8 +51,8 @@ class Run:
 
     @property
     def slot(self) -> datetime:
-        """The nominal time, in the schedule's zone. For an enqueued run, the time it was due."""
-        return self._claim.slot.astimezone(ZoneInfo(self._claim.zone))
+        """The nominal time, in the schedule's zone. An enqueued run's is when it was due, a child's its parent's."""
+        return (self._claim.parents_slot or self._claim.slot).astimezone(ZoneInfo(self._claim.zone))
 
     @cached_property
     def last_success(self) -> datetime | None:
@@ -65,13 +73,18 @@ class Run:
         """Seconds of budget left, to hand down as a timeout."""
         return self._attempt.remaining
 
+    @property
+    def stopping(self) -> bool:
+        """Whether somebody has asked the run to stop. A loop of the job's own should then end."""
+        return self._attempt.is_stopped
+
     def idempotency_key(self, *parts: keys.Key) -> str:
         """A string for an outside call: the same on every attempt of this run, and on no other run."""
         return str(uuid5(self.id, keys.digest("call", ("", *parts))))
 
     def once(self, key: keys.Key, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> bool:
         """Commit the key and what `fn` writes together. False if the key was committed before."""
-        with self._attempt.transaction([keys.effect(key)]) as fresh:
+        with fence.transaction(self._claim, [keys.effect(key)], is_new=True) as fresh:
             if fresh:
                 functions.call(fn, *args, **kwargs)
         return bool(fresh)
@@ -140,3 +153,48 @@ class Run:
     def degrade(self, reason: str) -> None:
         """Go on, but end with a degraded outcome."""
         self._attempt.degrade(str(reason))
+
+    def progress(self, done: float, total: float | None = None, text: str = "") -> None:
+        """Say how far it has come. Call it as often as you like: it is stored twice a second at most."""
+        self._attempt.reports.report(done, total, text)
+
+    # A flow. After a wait the job starts again from its top, and these give what they gave before.
+
+    @cached_property
+    def _flow(self) -> Flow:
+        return Flow(self._attempt, self._turn)
+
+    def step(self, name: keys.Key, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Commit what `fn` writes and its result together, once in this run. Returns that as read back from JSON."""
+        return self._flow.step(name, fn, args, kwargs)
+
+    def call(self, name: keys.Key, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """A step for slow outside work: no transaction is open, and a crash before its result is stored repeats it."""
+        return self._flow.call(name, fn, args, kwargs)
+
+    def start(self, a_job: Startable[P], /, *args: P.args, **kwargs: P.kwargs) -> Handle:
+        """Start a child, once for this run, job and arguments; or once for the name in `a_job.using(name=...)`."""
+        return self._flow.start(a_job, args, kwargs)
+
+    def wait(self, handles: Iterable[Handle], on_error: Literal["raise", "continue"] = "raise") -> list[Any]:
+        """The results of these children, once all have ended. Until then the run holds no worker.
+
+        If one ended badly it raises `ChildFailed`. With "continue", that one's result is None and the run is degraded.
+        """
+        return self._flow.wait(handles, on_error)
+
+    def spread(
+        self,
+        a_job: Startable[...],
+        queryset: QuerySet[M] | Manager[M],
+        /,
+        *args: Any,
+        size: int = 1000,
+        on_error: Literal["raise", "continue"] = "raise",
+    ) -> list[Any]:
+        """Start `a_job(run, [first, last], *args)` for each range of `size` primary keys, chosen once, and `wait`."""
+        return self._flow.spread(a_job, queryset, args, size, on_error)
+
+    def sleep(self, name: keys.Key, until: datetime | timedelta | float) -> None:
+        """Hold no worker until that time, or for that long from when the run first came here."""
+        self._flow.sleep(name, until)

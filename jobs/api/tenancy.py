@@ -9,10 +9,9 @@ from celery import Task
 
 from teei.jobs import db
 from teei.jobs.db import tenants
+from teei.jobs.delivery.messages import TENANT_HEADER
 from teei.jobs.effects import witness
 from teei.jobs.errors import GiveUp
-
-HEADER = "teei_tenant"
 
 # Options outlive an operator's retry, and every sender passes their headers on.
 MARK = """
@@ -26,11 +25,11 @@ UPDATE teei_jobs_run SET options = coalesce(options, '{}') || jsonb_build_object
 def mark(run_id: UUID) -> None:
     if tenant := tenants.current():
         with witness.present.writing():
-            db.rows(MARK, run=run_id, header=HEADER, tenant=tenant)
+            db.rows(MARK, run=run_id, header=TENANT_HEADER, tenant=tenant)
 
 
 def require(task: Task) -> None:
-    if (tenant := task.request.get(HEADER)) and (here := tenants.current()) != tenant:
+    if (tenant := task.request.get(TENANT_HEADER)) and (here := tenants.current()) != tenant:
         raise GiveUp(
             f"This run was started in the tenant {tenant!r}, and its message took this worker to {here or None!r}. "
             f"Retry it from inside {tenant!r}, or start the job there again."

@@ -13,7 +13,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from teei.jobs import db, operations
 from teei.jobs.api import here
-from teei.jobs.api.enqueuing import draft_of
+from teei.jobs.api.drafts import draft_of
 from teei.jobs.cli import common
 from teei.jobs.compat import framework
 from teei.jobs.compat.tasks import this_app

@@ -15,7 +15,9 @@ from uuid import UUID
 
 from teei.jobs import conf, db
 from teei.jobs.db.bookmarks import Bookmarks
+from teei.jobs.delivery import stops
 from teei.jobs.delivery.messages import Message
+from teei.jobs.ledger import children
 
 #: The most messages of a backlog in one queue, beyond what its workers prefetch.
 LONGEST_QUEUE = 3000
@@ -41,6 +43,11 @@ WHERE kind = 'worker' AND NOT stopped AND last_seen > statement_timestamp() - %(
 """
 
 WAKE = "SELECT count(teei_jobs_wake_v1(id)) FROM unnest(%(cursors)s::bigint[]) id"
+
+HAS_FLOWS = """
+SELECT (SELECT waits_for FROM teei_jobs_ticket WHERE waits_for IS NOT NULL ORDER BY waits_for LIMIT 1) IS NOT NULL
+    OR EXISTS (SELECT FROM teei_jobs_stop) AS has
+"""
 
 
 class Demand(TypedDict):
@@ -100,16 +107,20 @@ class Heads(Bookmarks):
 
 
 class Parked(Bookmarks):
-    """The periodic tasks that have parked runs."""
+    """Runs that wait for others: those that are parked, parents, and runs that are being stopped."""
 
     def __init__(self) -> None:
         super().__init__("parked")
+        self._repaired_to = children.FIRST
 
     def wake(self) -> None:
         """A run's end wakes the next in line. This is for a pause that ended, a lost race, and workers of release 1."""
         self.look()
         if cursors := self.starts("parked"):
             db.rows(WAKE, cursors=sorted(map(int, cursors)))
+        if db.call(HAS_FLOWS)[0]["has"]:
+            self._repaired_to = children.repair_wake_ups(self._repaired_to)
+            stops.carry_out(batches=1)
 
 
 def _worker(row: dict[str, Any]) -> tuple[list[str], Demand]:

@@ -14,14 +14,16 @@ from celery import Celery, Task, signals, states
 from celery.app.routes import MapRoute
 from celery.result import AsyncResult, EagerResult
 from kombu.transport.virtual.exchange import TopicExchange
-from kombu.utils.json import dumps
+from kombu.utils.json import dumps, loads
 
 from teei.jobs.compat.publishing import Recorder
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.delivery.messages import Message, defaults
+from teei.jobs.compat.ticks import NAME_HEADER
+from teei.jobs.delivery.messages import HEADERS, TENANT_HEADER, Message, defaults
+from teei.jobs.ledger.open import Draft
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
-from teei.jobs.policies.routing import chosen_queue
+from teei.jobs.policies.routing import chosen_queue, goes_by_default
 
 logger = logging.getLogger("jobs")
 
@@ -30,6 +32,7 @@ HEADERS_OF_A_SEND = ("origin", "expires", "retries")
 OPTIONS_OF_A_SEND = ("retry", "retry_policy", "timeout", "confirm_timeout", "reply_to", "expiration")
 #: The ledger decides when a job's run starts and how long it may take.
 NOT_FOR_A_JOB = ("eta", "timelimit", "argsrepr", "kwargsrepr")
+ROUTE = ("queue", "exchange", "routing_key", "declare")
 #: See worker/celery/hooks.py.
 OUR_RECEIVERS = 1
 
@@ -133,6 +136,26 @@ def _added(app: Celery, message: Message, bare: Any, made: dict[str, Any]) -> Co
         options["headers"] = custom
     expires = made_headers.get("expires") if message.is_plain else None
     return Context(queue, dumps({"queue": queue, **added}), options, expires and datetime.fromisoformat(expires))
+
+
+def heritage(context: str | None) -> dict[str, Any]:
+    """What children take over from a run with this context: its route, and the headers that are not Celery's own."""
+    if not (parents := loads(context or "{}")):
+        return {}
+    not_theirs = {*this_app().amqp.as_task_v2("", "").headers, NAME_HEADER, TENANT_HEADER, *HEADERS}
+    headers = {name: value for name, value in (parents.get("headers") or {}).items() if name not in not_theirs}
+    return {"headers": headers, "route": {name: parents[name] for name in ROUTE if name in parents}}
+
+
+def inherited(draft: Draft, heritage: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:
+    """A child's context, queue and options. Its own hooks and its own route come first."""
+    own, options = loads(draft.context), dict(draft.options)
+    if heritage["headers"]:
+        own["headers"] = {**heritage["headers"], **own.get("headers", {})}
+        options["headers"] = {**heritage["headers"], **options.get("headers", {})}
+    if "queue" in heritage["route"] and "exchange" not in own and goes_by_default(draft.policy, draft.queue):
+        own = {**{name: value for name, value in own.items() if name not in ROUTE}, **heritage["route"]}
+    return dumps(own), own["queue"], options
 
 
 def is_fanout(app: Celery, exchange: Any) -> bool:

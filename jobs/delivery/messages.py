@@ -20,6 +20,8 @@ RUN_HEADER = "teei_run"
 #: Its queue, and when it was sent by the database's clock. Workers report how far they have read by it.
 SENT_HEADER = "teei_sent"
 UNWATCHED_HEADER = "teei_unwatched"
+#: See api/tenancy.py.
+TENANT_HEADER = "teei_tenant"
 
 #: They belong to one message, and must not be passed on to another.
 HEADERS = (RUN_HEADER, SENT_HEADER, UNWATCHED_HEADER, BEAT_HEADER)

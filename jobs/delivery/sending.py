@@ -42,7 +42,7 @@ def send_ready(most: int = BATCH, hooks: Hooks | None = None, **choice: Any) -> 
     return len(chosen)
 
 
-def send_now(policy: Policy, *, enqueued_on: str | None = None) -> None:
+def send_now(policy: Policy, *, enqueued_on: str | None = None, most: int = 1) -> None:
     """Send the next run of a job, or fill its lane. A dispatcher would do so within a second, so this never raises.
 
     Whoever enqueued a run names its queue, and sends only enqueued runs, which need no hooks.
@@ -54,15 +54,15 @@ def send_now(policy: Policy, *, enqueued_on: str | None = None) -> None:
         if policy.lane:
             send_ready(lane=policy.lane, enqueued_only=enqueued_only)
         else:
-            send_ready(1, lane="", job=policy.name, queue=enqueued_on, enqueued_only=enqueued_only)
+            send_ready(most, lane="", job=policy.name, queue=enqueued_on, enqueued_only=enqueued_only)
     except (BrokerDown, *db.OUTAGE):
         pass
     except Exception:
         logger.exception("A run of %s could not be sent at once, and waits for a dispatcher.", policy.name)
 
 
-def send_on_commit(policy: Policy, *, enqueued_on: str | None = None) -> None:
-    transaction.on_commit(lambda: send_now(policy, enqueued_on=enqueued_on), conf.database())
+def send_on_commit(policy: Policy, *, enqueued_on: str | None = None, most: int = 1) -> None:
+    transaction.on_commit(lambda: send_now(policy, enqueued_on=enqueued_on, most=most), conf.database())
 
 
 def _publish(messages: list[Message]) -> None:

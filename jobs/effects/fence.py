@@ -11,20 +11,27 @@ from psycopg.pq import TransactionStatus
 
 from teei.jobs import db
 from teei.jobs.effects import blame, witness
-from teei.jobs.errors import Fenced
+from teei.jobs.errors import Fenced, FlowError, Stopped
 from teei.jobs.ledger.claim import Claim
 
-ENTER = "SELECT '' AS fresh WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)"
+ENTER = "SELECT '' AS fresh WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s, %(is_new)s)"
 
 ENTER_WITH_KEYS = """
 SELECT teei_jobs_take_keys_v1(%(run)s, %(job)s, %(digests)s::uuid[]) AS fresh
-WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s, %(is_new)s)
+"""
+
+# It writes nothing, so it costs no commit.
+MAY_BEGIN = """
+SELECT NOT EXISTS (SELECT FROM teei_jobs_stop WHERE run_id = %(run)s) AS may FROM teei_jobs_ticket
+WHERE run_id = %(run)s AND fence = %(fence)s AND coalesce(deadline > clock_timestamp(), true)
 """
 
 #: Tries at opening a transaction whose key another has committed since its snapshot. The second sees that key.
 OPENINGS = 3
 
 _inside: ContextVar[Claim | None] = ContextVar("teei_fenced_by", default=None)
+_calling: ContextVar[Claim | None] = ContextVar("teei_called_by", default=None)
 
 
 def inside(claim: Claim) -> bool:
@@ -33,10 +40,34 @@ def inside(claim: Claim) -> bool:
 
 
 @contextmanager
-def transaction(claim: Claim, digests: Sequence[str] = ()) -> Iterator[set[str]]:
-    """Commit the block only if `hold` is still valid, together with the given keys. Yields those that are new."""
-    with entered(claim, ENTER_WITH_KEYS if digests else ENTER, may_roll_back=not digests, digests=digests) as row:
+def transaction(claim: Claim, digests: Sequence[str] = (), *, is_new: bool = False) -> Iterator[set[str]]:
+    """Commit the block only if `claim` is still valid, together with the given keys. Yields those that are new.
+
+    A run that is being stopped is refused work that `is_new`, unless that is a part of some work in flight.
+    """
+    sql = ENTER_WITH_KEYS if digests else ENTER
+    with entered(claim, sql, may_roll_back=not digests, digests=digests, is_new=is_new) as row:
         yield set(row["fresh"].split())
+
+
+@contextmanager
+def outside_work(claim: Claim) -> Iterator[None]:
+    """New work that no transaction surrounds. All that can be done is not to begin it."""
+    _require_may_begin(claim)
+    token = _calling.set(claim)
+    try:
+        yield
+    finally:
+        _calling.reset(token)
+
+
+def _require_may_begin(claim: Claim) -> None:
+    with blame.ours():
+        found = db.call(MAY_BEGIN, run=claim.run_id, fence=claim.fence)
+    if not found:
+        raise Fenced
+    if not found[0]["may"]:
+        raise Stopped
 
 
 @contextmanager
@@ -55,7 +86,7 @@ def entered(claim: Claim, sql: str, /, *, may_roll_back: bool = False, **params:
                     raise
                 finally:
                     _inside.reset(token)
-                _require_intact(may_roll_back)
+                require_intact(may_roll_back)
             return
         except Error as error:
             blame.note(error, is_ours=True)
@@ -68,8 +99,11 @@ def may_try_again(error: BaseException) -> bool:
     return db.sqlstate(error) == db.NOT_SERIALIZABLE and not db.connection().in_atomic_block
 
 
-def statement(claim: Claim, sql: str, /, digests: Collection[str] | None = None, **params: Any) -> dict[str, Any]:
+def statement(
+    claim: Claim, sql: str, /, digests: Collection[str] | None = None, is_new: bool = False, **params: Any
+) -> dict[str, Any]:
     """Run `sql`, which calls fence_v1.sql and gives one row if that holds. Alone, it is a fenced transaction."""
+    is_new = is_new and not inside(claim) and _calling.get() is not claim
     with witness.present.writing("keys" if digests else "bookkeeping", digests or ()):
         rows = db.call(
             sql,
@@ -77,10 +111,13 @@ def statement(claim: Claim, sql: str, /, digests: Collection[str] | None = None,
             fence=claim.fence,
             job=claim.job,
             checks_deadline=not claim.borrowed,
+            is_new=is_new,
             digests=None if digests is None else array(digests),
             **params,
         )
     if not rows:
+        if is_new:
+            _require_may_begin(claim)
         raise Fenced
     return rows[0]
 
@@ -97,7 +134,18 @@ def require_outside(claim: Claim, what: str, why: str) -> None:
         )
 
 
-def _require_intact(may_roll_back: bool) -> None:
+def require_top_level(claim: Claim, what: str) -> None:
+    why = "a later turn would pass over it together with what surrounds it"
+    if _calling.get() is claim:
+        raise FlowError(f"{what} cannot be called inside run.call: {why}. Move it into the job's own function.")
+    if inside(claim) or (db.connection().in_atomic_block and not claim.borrowed):
+        raise FlowError(
+            f"{what} cannot be called inside a transaction: what it stores must commit at once, and alone. Move it out "
+            "of run.step(), run.atomic(), run.once(), transaction.atomic() or the sweep that surrounds it."
+        )
+
+
+def require_intact(may_roll_back: bool = False) -> None:
     """Django rolls such a transaction back without a word, and the job would go on as if it had taken effect."""
     connection = db.connection()
     aborted = (

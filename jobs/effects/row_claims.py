@@ -26,7 +26,7 @@ WITH held AS MATERIALIZED (
 # Inserted in a fixed order, so that two attempts that want the same rows cannot deadlock.
 TAKE = """
 WITH held AS MATERIALIZED (
-    SELECT WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+    SELECT WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s, %(is_new)s)
 ), free AS (
     SELECT id FROM held, unnest(%(ids)s::text[]) WITH ORDINALITY AS ids (id, place)
     WHERE NOT EXISTS (SELECT FROM teei_jobs_rowclaim WHERE "table" = %(table)s AND "row" = id)
@@ -56,7 +56,7 @@ def claim_rows(claim: Claim, rows: Rows, limit: int) -> list[Any]:
     while wanted := limit - len(claimed):
         ids, more = rows.first(window)
         fence.statement(claim, CLEAR, table=table, ids=ids)
-        taken = fence.statement(claim, TAKE, table=table, ids=ids, wanted=wanted)
+        taken = fence.statement(claim, TAKE, is_new=True, table=table, ids=ids, wanted=wanted)
         won = set(taken["won"])
         # Another attempt may have finished a row, and ended, since the first read.
         current = rows.fetch([id for id in ids if id in won])

@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet
 
 from teei.jobs import db
 from teei.jobs.errors import Refused
+from teei.jobs.ledger import stop
 from teei.jobs.ledger.claim import Claim
 from teei.jobs.ledger.finish import AttemptResult, end_attempt
 from teei.jobs.ledger.journal import log
@@ -22,7 +23,7 @@ NOBODY = "a Celery command, as from Flower"
 
 # A slot that has had an attempt is left to `cancel_run`, whose signal closes its check-in.
 LOCK_WAITING = """
-SELECT run_id, cursor_id, job, started_at FROM teei_jobs_ticket
+SELECT run_id, cursor_id, job, started_at, fence FROM teei_jobs_ticket
 WHERE run_id = ANY(%(ids)s::uuid[]) AND claimed_at IS NULL AND (started_at IS NULL OR origin <> 'schedule')
 FOR UPDATE SKIP LOCKED
 """
@@ -36,7 +37,9 @@ FROM teei_jobs_ticket WHERE run_id = ANY(%(ids)s::uuid[])
 """
 
 
-def cancel_waiting(run_ids: Sequence[UUID], reason: str) -> tuple[list[dict[str, Any]], set[tuple[int | None, str]]]:
+def cancel_waiting(
+    run_ids: Sequence[UUID], reason: str, *, reaching_children: bool = True
+) -> tuple[list[dict[str, Any]], set[tuple[int | None, str]]]:
     """Inside a transaction, end those of these runs that nothing holds. It waits for no ticket.
 
     Returns them, and what the caller must pass to `summarise`.
@@ -45,17 +48,23 @@ def cancel_waiting(run_ids: Sequence[UUID], reason: str) -> tuple[list[dict[str,
     ids = [row["run_id"] for row in waiting]
     counted = {row["run_id"] for row in db.rows(DROP_SETBACKS, ids=ids)}
     db.rows(CANCEL_WAITING, ids=ids, reason=storable(reason.strip(), 500))
+    if reaching_children:
+        stop.mark([row["run_id"] for row in waiting if row["fence"]], reason, at_once=True)
     return waiting, {(row["cursor_id"], row["job"]) for row in waiting if row["run_id"] in counted}
 
 
 def cancel_run(tickets: QuerySet[Ticket], reason: str, *, who: str, why: str) -> bool:
-    """End the run with this ticket, rolling back its attempt's open transaction. False if there is none."""
+    """End the run with this ticket, rolling back its attempt's open transaction. False if there is none.
+
+    Its children are marked, and are cancelled within a second.
+    """
     for tries in range(25):
         try:
             with db.atomic():
                 if ticket := _lock(tickets, evicting=tries > 0):
                     result = AttemptResult(AttemptOutcome.CANCELLED, storable(reason.strip(), 500))
                     end_attempt(Claim.of(ticket), result)
+                    stop.mark([ticket.pk], reason, at_once=True)
                     log("cancel", ticket.job, who, why, cursor_id=ticket.cursor_id, run_id=ticket.pk)
                 return ticket is not None
         except OperationalError as error:

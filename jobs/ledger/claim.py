@@ -76,6 +76,12 @@ class Claim:
     zone: str = "UTC"
     arguments: str = NO_ARGUMENTS
     context: str | None = None
+    #: If it is a child: its parent, that one's slot, and how many runs are above it.
+    parent_id: UUID | None = None
+    parents_slot: datetime | None = None
+    depth: int = 0
+    #: It was being stopped already when it was claimed.
+    is_stopped: bool = False
     #: Its caller runs it, and no message is involved.
     inline: bool = False
     #: It runs inside its caller's transaction, where nobody else can see it, and whose commit is not ours to refuse.
@@ -106,12 +112,12 @@ def claim_for_message(run_id: UUID, policy: Policy, *, worker: str, task_id: str
     return None
 
 
-def claim_inline(run_id: UUID, policy: Policy, *, worker: str) -> Claim | None:
-    """Claim a run for its caller, who waits for no lane, pause or due time. Only an overlap stops it."""
+def claim_inline(run_id: UUID, policy: Policy, *, worker: str, in_turn: bool = False) -> Claim | None:
+    """Claim a run for its caller. Only an overlap stops it, unless `in_turn`: then a lane, a pause and its time do."""
     borrowed = db.connection().in_atomic_block
     try:
         with db.atomic() if borrowed else nullcontext():  # Alone, it is READ COMMITTED whatever the default.
-            claim = _claim(run_id, policy, worker=worker, task_id="", retries=0, inline=True)
+            claim = _claim(run_id, policy, worker=worker, task_id="", retries=0, inline=not in_turn)
     except IntegrityError:
         return None
     return claim and replace(claim, inline=True, borrowed=borrowed)
@@ -125,7 +131,7 @@ def _claim(run_id: UUID, policy: Policy, **claimant: Any) -> Claim | None:
         "at_most_once": policy.at_most_once,
     }
     seats = conf.seats(policy.lane) if policy.lane else None
-    node = nodes.this_worker if policy.may_be_challenged and not claimant["inline"] else None
+    node = nodes.this_worker if policy.may_be_challenged and claimant["task_id"] else None
     limits = {"lease": policy.lease, "limit": policy.time_limit, "seats": seats}
     found = db.call(CLAIM, run=run_id, node=node, **limits, **terms, **claimant)
     return Claim(run_id, **terms, **found[0]) if found else None

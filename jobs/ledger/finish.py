@@ -6,8 +6,10 @@ from typing import Any
 from uuid import UUID
 
 from teei.jobs import db, signals
+from teei.jobs.errors import LONGEST_WAIT, Waiting
+from teei.jobs.ledger import stop
 from teei.jobs.ledger.claim import Claim
-from teei.jobs.models import Attempt, AttemptOutcome, RunOutcome, Skip, Sweep, Ticket
+from teei.jobs.models import Attempt, AttemptOutcome, Child, FlowStep, RunOutcome, Skip, Sweep, Ticket
 from teei.jobs.policies.policy import Policy
 
 MOST_DOUBLINGS = 8
@@ -25,7 +27,8 @@ SELECT teei_jobs_finish_v1(
 RELEASE = """
 SELECT teei_jobs_release_v1(
     %(run)s, %(fence)s::int, %(how)s, %(cut_off)s, %(reason)s, %(traceback)s,
-    %(attempt)s::int, %(failures)s::int, %(degraded)s, %(delay)s, %(retries)s::int, %(expected_in)s
+    %(attempt)s::int, %(failures)s::int, %(degraded)s, %(delay)s, %(retries)s::int, %(expected_in)s,
+    %(waits_as)s, %(awaited)s::uuid[]
 ) AS stored"""
 
 
@@ -42,6 +45,10 @@ class AttemptResult:
     final: bool = False
     #: The least wait before the next attempt.
     after: float = 0
+    #: What it went on to wait for.
+    waiting: Waiting | None = None
+    #: Why it is degraded so far, if the run goes on.
+    degraded: str = ""
 
 
 def end_attempt(claim: Claim, result: AttemptResult, policy: Policy | None = None) -> bool:
@@ -51,6 +58,8 @@ def end_attempt(claim: Claim, result: AttemptResult, policy: Policy | None = Non
     """
     if result.how in (AttemptOutcome.SUCCEEDED, AttemptOutcome.DEGRADED, AttemptOutcome.CANCELLED):
         return finish(claim, result, RunOutcome(result.how))
+    if result.how == AttemptOutcome.STOPPED:
+        return _let_go(claim, result)
     if result.how == AttemptOutcome.INTERRUPTED and (claim.at_most_once or _interruptions(claim) >= MOST_INTERRUPTIONS):
         result = replace(result, how=AttemptOutcome.LOST)
     # Going on after a budget would start the job from its top, just as a lost attempt's successor would.
@@ -58,8 +67,11 @@ def end_attempt(claim: Claim, result: AttemptResult, policy: Policy | None = Non
         return finish(claim, result, RunOutcome.UNCERTAIN)
 
     failures = claim.failures_in_a_row
-    if failures and Sweep.progressed(claim.run_id, claim.fence):
+    if failures and _progressed(claim):
         failures = 0
+    if waiting := result.waiting:
+        terms = {"delay": waiting.seconds, "waits_as": waiting.kind, "awaited": list(waiting.children)}
+        return _release(claim, result, claim.attempt, failures, degraded=result.degraded, **terms)
     if result.how == AttemptOutcome.CONTINUED:
         # A caller that runs it inline goes straight on, so nobody should send it meanwhile.
         taken = 0 if claim.inline else None
@@ -91,7 +103,10 @@ def await_retry(claim: Claim, *, retries: int, expected_in: float) -> bool:
 
 def finish(claim: Claim, result: AttemptResult, outcome: RunOutcome, skip: Skip | None = None) -> bool:
     """End the run, whether it is running or waiting."""
-    return _store(FINISH, claim, result, outcome, skip=skip and skip.value)
+    if _store(FINISH, claim, result, outcome, skip=skip and skip.value):
+        return True
+    is_attempts_own = result.how != AttemptOutcome.CANCELLED
+    return is_attempts_own and stop.is_stopped(claim.run_id) and _let_go(claim, result)
 
 
 def finish_waiting(run_id: UUID, outcome: RunOutcome, reason: str = "", skip: Skip | None = None) -> None:
@@ -100,8 +115,22 @@ def finish_waiting(run_id: UUID, outcome: RunOutcome, reason: str = "", skip: Sk
         finish(Claim.of(ticket), AttemptResult(AttemptOutcome.CANCELLED, reason), outcome, skip)
 
 
+def _let_go(claim: Claim, result: AttemptResult) -> bool:
+    """Of a run that is being stopped. `delivery/stops.py` ends it, once its children have ended."""
+    return _release(claim, result, claim.attempt, 0, delay=LONGEST_WAIT, waits_as="stop")
+
+
+def _progressed(claim: Claim) -> bool:
+    return (
+        Sweep.progressed(claim.run_id, claim.fence)
+        or FlowStep.objects.filter(run=claim.run_id, fence=claim.fence).exists()
+        or Child.objects.filter(parent=claim.run_id, fence=claim.fence).exists()
+    )
+
+
 def _release(claim: Claim, result: AttemptResult, attempt: int, failures: int, **changes: Any) -> bool:
     unchanged = {"delay": None, "degraded": claim.degraded, "retries": None, "expected_in": None}
+    unchanged |= {"waits_as": "", "awaited": None}
     return _store(RELEASE, claim, result, None, attempt=attempt, failures=failures, **{**unchanged, **changes})
 
 

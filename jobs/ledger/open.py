@@ -10,7 +10,8 @@ from uuid import UUID
 from django.conf import settings
 
 from teei.jobs import db
-from teei.jobs.models import Cursor, Origin, Run
+from teei.jobs.ledger import children
+from teei.jobs.models import Cursor, Origin, Run, RunOutcome
 from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.models.runs import run_id
 from teei.jobs.policies import registry
@@ -65,6 +66,10 @@ WITH new AS (
         context = CASE WHEN origin = 'enqueue' THEN context END
     WHERE id = ANY(ARRAY(SELECT id FROM new))
     RETURNING id, cursor_id, origin, slot, fence, last_attempt
+), unstopped AS (
+    DELETE FROM teei_jobs_stop WHERE run_id = ANY(ARRAY(SELECT id FROM new))
+), redone AS (
+    UPDATE teei_jobs_child SET redo = false WHERE run_id = ANY(ARRAY(SELECT id FROM new)) AND redo
 )
 INSERT INTO teei_jobs_ticket (
     run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, urgent, fence, attempt,
@@ -154,6 +159,8 @@ def open_runs(drafts: Sequence[Draft]) -> set[UUID]:
 
 def reopen(runs: Sequence[Run]) -> None:
     """Give runs that have ended new tickets, the oldest first in line. Call with the runs locked."""
+    degraded = [run.pk for run in runs if run.outcome == RunOutcome.DEGRADED]
+    children.mark_for_redo([run.pk for run in runs], degraded)
     db.rows(REOPEN, runs=json.dumps([_new_ticket(run) for run in runs], default=str))
 
 

@@ -1,4 +1,4 @@
-"""Admission, stored context, and the ledger's functions. Release 1 goes on working: nothing that it uses changes."""
+"""Admission, stored context, flows and the ledger's functions. Release 1 goes on working: nothing that it uses changes."""
 
 import uuid
 from pathlib import Path
@@ -9,7 +9,7 @@ from django.db import migrations, models
 #: A released function is never edited. Its successor gets the next number, so old and new workers run side by side.
 FUNCTIONS = (
     *("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step", "summarise"),
-    *("written", "earliest"),
+    *("written", "earliest", "head_start", "await", "refuse"),
 )
 FOLDER = Path(__file__).parents[1] / "db" / "functions"
 
@@ -95,7 +95,9 @@ def create(apps: Any, schema_editor: Any) -> None:
 
 def drop(apps: Any, schema_editor: Any) -> None:
     if schema_editor.connection.vendor == "postgresql":
-        schema_editor.execute(f"DROP FUNCTION {', '.join(f'teei_jobs_{name}_v1' for name in FUNCTIONS)}; {DROP}")
+        schema_editor.execute(
+            f"DROP FUNCTION {', '.join(f'teei_jobs_{name}_v1' for name in FUNCTIONS)} CASCADE; {DROP}"
+        )
 
 
 class Migration(migrations.Migration):
@@ -351,6 +353,190 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
                 "indexes": [models.Index(fields=["job"], name="teei_pause_of_job")],
             },
+        ),
+        migrations.CreateModel(
+            name="Child",
+            fields=[
+                (
+                    "run",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=models.DO_NOTHING,
+                        primary_key=True,
+                        related_name="as_child",
+                        serialize=False,
+                        to="teei_jobs.run",
+                    ),
+                ),
+                ("number", models.IntegerField(help_text="In the order started, from 1.")),
+                ("depth", models.IntegerField(help_text="How many runs are above it.")),
+                (
+                    "slot",
+                    models.DateTimeField(
+                        help_text="Its parent's. The run's own is when it was due, which health goes by."
+                    ),
+                ),
+                (
+                    "name",
+                    models.TextField(help_text="If it has one, that identifies it. Else its job and its digest do."),
+                ),
+                ("digest", models.UUIDField(help_text="Of its tenant, and of its name or else its arguments.")),
+                (
+                    "waits_before",
+                    models.IntegerField(help_text="How many waits for unnamed children its parent had passed."),
+                ),
+                ("fence", models.IntegerField(help_text="Of the parent's attempt that last started it.")),
+                ("awaited", models.BooleanField(db_default=False, help_text="Its parent's latest wait found it live.")),
+                (
+                    "redo",
+                    models.BooleanField(
+                        db_default=False, help_text="An operator retried its parent, which will reopen it."
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=models.DO_NOTHING,
+                        related_name="started",
+                        to="teei_jobs.run",
+                    ),
+                ),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="FlowStep",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "run", "name", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("name", models.TextField()),
+                (
+                    "kind",
+                    models.TextField(
+                        choices=[
+                            ("step", "Step"),
+                            ("call", "Call"),
+                            ("sleep", "Sleep"),
+                            ("spread", "The choice of a spread's spans"),
+                        ]
+                    ),
+                ),
+                ("fence", models.IntegerField(help_text="Of the attempt that stored it.")),
+                ("result_json", models.TextField()),
+                ("started_at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(help_text="A sleep's may be still to come.")),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=models.DO_NOTHING,
+                        related_name="steps",
+                        to="teei_jobs.run",
+                    ),
+                ),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="RunProgress",
+            fields=[
+                (
+                    "run",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=models.DO_NOTHING,
+                        primary_key=True,
+                        related_name="progress",
+                        serialize=False,
+                        to="teei_jobs.run",
+                    ),
+                ),
+                ("at", models.DateTimeField()),
+                ("done", models.FloatField(help_text="Null if it has never called run.progress.", null=True)),
+                ("total", models.FloatField(null=True)),
+                ("text", models.TextField()),
+                (
+                    "step",
+                    models.TextField(
+                        help_text="The step that it is in, or that failed. One that is soon done is never noted."
+                    ),
+                ),
+                ("step_since", models.DateTimeField(null=True)),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Stop",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "run", "at_once", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                (
+                    "at_once",
+                    models.BooleanField(help_text="A run above it was cancelled, so nothing in flight is waited for."),
+                ),
+                ("reason", models.TextField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=models.DO_NOTHING,
+                        related_name="+",
+                        to="teei_jobs.run",
+                    ),
+                ),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.AddField(
+            model_name="ticket",
+            name="waiting",
+            field=models.TextField(db_default="", help_text="Why it chose to wait: children, sleep, snooze or stop."),
+        ),
+        migrations.AddField(
+            model_name="ticket",
+            name="waits_for",
+            field=models.UUIDField(help_text="The child whose end makes it look at the others.", null=True),
+        ),
+        migrations.AlterField(
+            model_name="attempt",
+            name="outcome",
+            field=models.TextField(
+                choices=[
+                    ("succeeded", "Succeeded"),
+                    ("degraded", "Degraded"),
+                    ("failed", "Failed"),
+                    ("undispatched", "Not dispatched"),
+                    ("timed_out", "Timed Out"),
+                    ("lost", "Lost"),
+                    ("cancelled", "Cancelled"),
+                    ("continued", "Out of budget; continued later"),
+                    ("interrupted", "Handed back"),
+                    ("waiting", "Went on to wait"),
+                    ("stopped", "Stopped"),
+                ]
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="ticket",
+            index=models.Index(
+                condition=models.Q(("waits_for__isnull", False)), fields=["waits_for"], name="teei_ticket_waiting"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="child",
+            constraint=models.UniqueConstraint(fields=("parent", "number"), name="teei_children_in_order"),
         ),
         migrations.RunPython(create, drop),
         migrations.RunPython(migrations.RunPython.noop, lock),

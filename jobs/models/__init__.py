@@ -1,6 +1,7 @@
 from teei.jobs.models.actions import Action, BasePause, JobPause, Pause, Submission
 from teei.jobs.models.bulks import Bulk, BulkPart
 from teei.jobs.models.cursors import Cursor, PinnedTable
+from teei.jobs.models.flows import Child, FlowStep, RunProgress, Stop
 from teei.jobs.models.keys import Alias, Key
 from teei.jobs.models.nodes import Lease, Node
 from teei.jobs.models.runs import Attempt, AttemptOutcome, Origin, Run, RunOutcome, Skip
@@ -17,7 +18,9 @@ __all__ = [
     "BasePause",
     "Bulk",
     "BulkPart",
+    "Child",
     "Cursor",
+    "FlowStep",
     "JobPause",
     "Key",
     "Lease",
@@ -28,10 +31,12 @@ __all__ = [
     "RowClaim",
     "Run",
     "RunOutcome",
+    "RunProgress",
     "RunSummary",
     "Setback",
     "Skip",
     "Step",
+    "Stop",
     "Submission",
     "Sweep",
     "Ticket",

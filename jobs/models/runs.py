@@ -59,6 +59,8 @@ class AttemptOutcome(models.TextChoices):
     CANCELLED = "cancelled"
     CONTINUED = "continued", "Out of budget; continued later"
     INTERRUPTED = "interrupted", "Handed back"
+    WAITING = "waiting", "Went on to wait"
+    STOPPED = "stopped"
 
 
 def run_id() -> UUID:

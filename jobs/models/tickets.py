@@ -46,6 +46,10 @@ class Ticket(Model):
     degraded = models.TextField(db_default="", help_text="Why it was degraded before it ran out of budget.")
     started_at = models.DateTimeField(null=True, help_text="The first claim. From then on it is under way.")
 
+    # Between the turns of a flow.
+    waiting = models.TextField(db_default="", help_text="Why it chose to wait: children, sleep, snooze or stop.")
+    waits_for = models.UUIDField(null=True, help_text="The child whose end makes it look at the others.")
+
     # The attempt that holds it. The worker knows the code, so it leaves the terms for whoever reaps the attempt.
     claimed_at = models.DateTimeField(null=True)
     lease = models.DurationField(null=True)
@@ -83,4 +87,5 @@ class Ticket(Model):
             models.Index(fields=["cursor", "due_at"], condition=Q(cursor__isnull=False), name="teei_ticket_by_cursor"),
             models.Index(fields=["late_at"], condition=Q(late_at__isnull=False), name="teei_ticket_late"),
             models.Index(fields=["answer_by"], condition=Q(answer_by__isnull=False), name="teei_ticket_unanswered"),
+            models.Index(fields=["waits_for"], condition=Q(waits_for__isnull=False), name="teei_ticket_waiting"),
         ]

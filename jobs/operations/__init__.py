@@ -4,7 +4,7 @@ from teei.jobs.ledger.journal import log
 from teei.jobs.operations import bulk
 from teei.jobs.operations.backfilling import LARGE_BACKFILL, LARGEST_BACKFILL, Backfill, backfill
 from teei.jobs.operations.job_pauses import pause_job, resume_job
-from teei.jobs.operations.runs import cancel, draft_now, queue, retry, run_now, settle
+from teei.jobs.operations.runs import cancel, draft_now, queue, retry, run_now, settle, stop
 from teei.jobs.operations.tasks import cursor_of, ending, pause, reset_to_pinned, resume
 
 __all__ = [
@@ -27,4 +27,5 @@ __all__ = [
     "retry",
     "run_now",
     "settle",
+    "stop",
 ]

@@ -7,6 +7,7 @@ from uuid import UUID
 from teei.jobs import db
 from teei.jobs.delivery import locks
 from teei.jobs.errors import Refused
+from teei.jobs.ledger import children
 from teei.jobs.ledger.cancel import cancel_run, cancel_waiting
 from teei.jobs.ledger.open import reopen
 from teei.jobs.models import Bulk, Run, Ticket
@@ -68,6 +69,7 @@ def carry_out(bulk: Bulk, versions: Mapping[UUID, int]) -> Result:
         return _cancel(bulk, ids, alone=len(versions) == 1, running_too=state in (None, "", "running"))
     if is_live:
         result = Result([row["run_id"] for row in db.rows(END_BACKOFF, ids=ids)])
+        children.mark_for_redo(result.to_log)
     else:
         result = _retry(ids) if bulk.verb == "retry" else _settle(ids, bulk.succeeded)
         result.changed = {(row["cursor_id"], row["job"]) for row in found}

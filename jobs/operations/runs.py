@@ -1,4 +1,4 @@
-"""Starting, retrying, cancelling and settling one run."""
+"""Starting, retrying, stopping, cancelling and settling one run."""
 
 from uuid import UUID
 
@@ -6,13 +6,14 @@ from django.db.models.functions import Least
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import db
-from teei.jobs.delivery import locks
+from teei.jobs.delivery import stops
 from teei.jobs.delivery.sending import send_on_commit
 from teei.jobs.errors import Refused
-from teei.jobs.ledger.cancel import cancel_run
+from teei.jobs.ledger import children
 from teei.jobs.ledger.finish import BAD
 from teei.jobs.ledger.journal import log
 from teei.jobs.ledger.open import Draft, open_runs, reopen
+from teei.jobs.ledger.stop import is_stopped
 from teei.jobs.ledger.summaries import summarise
 from teei.jobs.models import Origin, Run, RunOutcome, Ticket
 from teei.jobs.operations import tenancy
@@ -42,7 +43,10 @@ def queue(draft: Draft, *, who: str, why: str = "") -> UUID:
 
 
 def retry(run_id: UUID, *, who: str, why: str = "") -> None:
-    """Give a run that ended badly a fresh set of attempts, or end the backoff of one that is waiting."""
+    """Give a run that ended badly a fresh set of attempts, or end the backoff of one that is waiting.
+
+    Either way a flow keeps its steps, and reopens those of its children that ended badly.
+    """
     registry.load()
     with db.atomic():
         # The ticket before its run, in the order of whoever may be ending it.
@@ -53,6 +57,9 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
         if run.outcome is None:
             if not waits:
                 raise Refused("That run is running. Cancel it first, if it must start again.")
+            if is_stopped(run_id):
+                raise Refused("That run is being stopped. Retry it once it has ended.")
+            children.mark_for_redo([run_id])
         elif run.skip and not run.expired:
             raise Refused("That slot was skipped, so there is no run to retry. Backfill it instead.")
         elif not run.expired and run.outcome not in (*BAD, RunOutcome.DEGRADED, RunOutcome.CANCELLED):
@@ -66,13 +73,20 @@ def retry(run_id: UUID, *, who: str, why: str = "") -> None:
 
 
 def cancel(run_id: UUID, *, who: str, why: str = "") -> None:
-    """End a run now. A worker that is running it commits nothing more, and interrupts it if its pool can."""
-    tickets, reason = Ticket.objects.filter(pk=run_id), f"Cancelled by {who}. {why}"
-    if cancel_run(tickets.filter(started_at=None), reason, who=who, why=why):
-        locks.free_on_commit(run_id)
-    elif not cancel_run(tickets, reason, who=who, why=why):
-        with db.atomic():
-            raise Refused(f"That run has already ended: {_locked(run_id).outcome}.")
+    """End a run and its children now. A worker that has one commits nothing more, and interrupts it if its pool can."""
+    if not stops.cancel(run_id, who=who, why=why):
+        raise _has_ended(run_id)
+
+
+def stop(run_id: UUID, *, who: str, why: str = "") -> None:
+    """Let a run and its children commit what is in flight, and start nothing new. They end as cancelled."""
+    if not stops.stop(run_id, who=who, why=why):
+        raise _has_ended(run_id)
+
+
+def _has_ended(run_id: UUID) -> Refused:
+    with db.atomic():
+        return Refused(f"That run has already ended: {_locked(run_id).outcome}.")
 
 
 def settle(run_id: UUID, *, who: str, why: str = "", succeeded: bool = False) -> None:

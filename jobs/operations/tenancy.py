@@ -6,7 +6,7 @@ from uuid import UUID
 from teei.jobs.api import tenancy
 from teei.jobs.db import tenants
 from teei.jobs.delivery import first_sends
-from teei.jobs.delivery.messages import Message
+from teei.jobs.delivery.messages import TENANT_HEADER, Message
 from teei.jobs.errors import Refused
 from teei.jobs.ledger.open import Draft
 from teei.jobs.models import Run, Ticket
@@ -34,7 +34,7 @@ def keep_its_own(run: Run) -> None:
 
 
 def _tenant_of(run: Run) -> str | None:
-    return ((run.options or {}).get("headers") or {}).get(tenancy.HEADER)
+    return ((run.options or {}).get("headers") or {}).get(TENANT_HEADER)
 
 
 def _pass_hooks(run_id: UUID) -> None:

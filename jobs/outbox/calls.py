@@ -5,7 +5,7 @@ from typing import Any
 from django.utils.text import Truncator
 
 from teei.jobs.api.decorator import job
-from teei.jobs.api.enqueuing import Handle
+from teei.jobs.api.handle import Handle
 from teei.jobs.api.run import Run
 from teei.jobs.errors import NotDispatched, RetryLater
 from teei.jobs.outbox.endpoints import check_setting, check_url, freeze_body, post, read_setting, retry_after

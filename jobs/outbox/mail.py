@@ -9,7 +9,7 @@ from django.conf import settings
 from django.core.mail import EmailMessage, get_connection
 
 from teei.jobs.api.decorator import job
-from teei.jobs.api.enqueuing import Handle
+from teei.jobs.api.handle import Handle
 from teei.jobs.api.run import Run
 from teei.jobs.errors import GiveUp, NotDispatched, RetryLater
 from teei.jobs.outbox.messages import freeze, thaw

@@ -8,7 +8,7 @@ from kombu.exceptions import OperationalError
 from kombu.utils import json
 
 from teei.jobs.api.decorator import job
-from teei.jobs.api.enqueuing import Handle
+from teei.jobs.api.handle import Handle
 from teei.jobs.api.run import Run
 from teei.jobs.errors import NotDispatched
 from teei.jobs.outbox.policy import FOR_A_DAY, require_key

@@ -29,6 +29,14 @@ def expected_queue(policy: Policy, options: Mapping[str, Any]) -> str:
     return getattr(chosen, "name", chosen) or _default_queue(app.amqp)
 
 
+def goes_by_default(policy: Policy, queue: str) -> bool:
+    """Whether a run was routed to `queue` only because nothing names one for its job."""
+    app = this_app()
+    is_named = chosen_queue(policy, {}) or getattr(app.tasks.get(policy.name), "queue", None)
+    routes = (router(policy.name) or {} for router in app.amqp.routes if isinstance(router, MapRoute))
+    return queue == _default_queue(app.amqp) and not (is_named or any("queue" in route for route in routes))
+
+
 @lru_cache(1)
 def _default_queue(amqp: Any) -> str:
     """Celery's settings are slow to read, so it too reads this only once."""

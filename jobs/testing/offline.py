@@ -9,6 +9,7 @@ from unittest import mock
 from celery import Celery, uuid
 from celery.canvas import Signature
 
+from teei.jobs.api import following
 from teei.jobs.compat.publishing import Recorder
 from teei.jobs.delivery import sending
 
@@ -28,6 +29,7 @@ def offline(app: Celery) -> Iterator[None]:
     with (
         mock.patch.dict(app.conf.changes, not_eager),
         mock.patch.object(sending, "send_ready", return_value=0),
+        mock.patch.object(following, "HURRIED", True),
         mock.patch.object(Celery, "send_task", partialmethod(_keep, Celery.send_task)),
     ):
         yield

@@ -14,7 +14,7 @@ from kombu.utils.json import loads
 
 from teei.jobs import db
 from teei.jobs.api import here
-from teei.jobs.api.enqueuing import draft_of
+from teei.jobs.api.drafts import draft_of
 from teei.jobs.api.run import Run as RunOfAJob
 from teei.jobs.ledger.open import open_runs
 from teei.jobs.models import Origin, Run, Ticket

@@ -5,7 +5,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
@@ -21,9 +21,11 @@ from psycopg.pq import TransactionStatus
 from teei.jobs import db, models, signals
 from teei.jobs.compat import green, sentry, tasks
 from teei.jobs.db.outage import Outage
+from teei.jobs.delivery import stops
 from teei.jobs.delivery.sending import send_now
 from teei.jobs.effects import blame, fence, functions, keys, witness
-from teei.jobs.errors import AttemptLost, Fenced, OutOfBudget
+from teei.jobs.errors import AttemptLost, Fenced, FlowError, OutOfBudget, Snooze, Stopped, Waiting
+from teei.jobs.ledger import stop
 from teei.jobs.ledger.cancel import was_cancelled
 from teei.jobs.ledger.claim import Claim, claim_for_message, claim_inline, renew, vouch
 from teei.jobs.ledger.finish import AttemptResult, end_attempt
@@ -35,6 +37,7 @@ from teei.jobs.text import storable
 from teei.jobs.worker import process, results
 from teei.jobs.worker.heartbeat import heartbeat
 from teei.jobs.worker.interruption import Interruption
+from teei.jobs.worker.progress import Reports
 from teei.jobs.worker.session import Session
 
 logger = logging.getLogger("jobs")
@@ -44,6 +47,11 @@ current: ContextVar["Attempt | None"] = ContextVar("teei_attempt", default=None)
 STORE_AGAIN_AFTER = 1.0
 #: Seconds for which a caller, or a worker that has been told to stop, goes on trying to store a result.
 STORE_FOR = 30.0
+ASK_IF_STOPPED_EVERY = 0.1
+
+WOKEN = "SELECT job FROM teei_jobs_ticket WHERE run_id = %(run)s AND urgent AND sent_at IS NULL"
+
+STOPPED = AttemptResult(AttemptOutcome.STOPPED, "It was asked to stop.")
 
 _claiming, _storing = Outage("claim runs"), Outage("store the end of an attempt")
 
@@ -58,6 +66,8 @@ class Claimant:
     #: Its process does nothing else, and so may be killed at the time limit.
     may_kill: bool = False
     session: Session = field(default_factory=Session)
+    #: A caller that helps with a flow's children, and so heeds lanes, pauses and due times as a worker does.
+    in_turn: bool = False
 
     @property
     def is_inline(self) -> bool:
@@ -74,7 +84,9 @@ def make_attempt(
             if claim := _claim(run_id, policy, claimant):
                 attempt = Attempt(claim, policy, claimant)
                 _surround(attempt, surroundings)
-        if attempt:
+        if attempt and attempt.claim.is_stopped:
+            attempt.result = STOPPED
+        elif attempt:
             attempt.interruption.allow_in(lambda: perform(attempt), has_the_process=claimant.may_kill)
     finally:
         if attempt:
@@ -97,7 +109,11 @@ class Attempt:
         self.was_called = False
         self.met_an_outage = self.waits_to_store = False
         self.interruption = Interruption(claim, is_plain=policy.plain)
-        self._began = time.monotonic()
+        self.reports = Reports(claim)
+        #: What is to be done, as a part of the job, when its function has returned or goes on to wait.
+        self.loose_ends: list[Callable[[], None]] = []
+        self._began, self._asked_at = time.monotonic(), -math.inf
+        self.saw_a_stop = False
         self._degraded = dict.fromkeys(claim.degraded.splitlines())
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -111,7 +127,15 @@ class Attempt:
                     if self.policy.previous_names:
                         with blame.ours():
                             keys.follow_rename(self.policy)
-                    value = functions.call(function, *args, **kwargs)
+                    value = self._call_to_its_end(lambda: functions.call(function, *args, **kwargs))
+            except Waiting as waiting:
+                degraded = "\n".join(self._degraded)
+                self.result = AttemptResult(AttemptOutcome.WAITING, waiting.reason, waiting=waiting, degraded=degraded)
+                waiting.__traceback__ = waiting.__context__ = None  # It would keep all that the job had in hand.
+                return None
+            except Stopped:
+                self.result = STOPPED
+                return None
             except OutOfBudget:
                 self.result = AttemptResult(AttemptOutcome.CONTINUED, "\n".join(self._degraded))
                 return None
@@ -129,6 +153,34 @@ class Attempt:
                 raise
             self.result = self.success(value)
         return value
+
+    def _call_to_its_end(self, function: Callable[[], Any]) -> Any:
+        try:
+            value = function()
+        except Snooze as snooze:
+            self.require_may_wait("jobs.Snooze")
+            value = Waiting("snooze", f"It snoozes for {round(snooze.after, 2):g} s.", snooze.after)
+        except Waiting as waiting:
+            value = waiting
+        for tie_up in self.loose_ends:
+            tie_up()
+        if isinstance(value, Waiting):
+            raise value
+        return value
+
+    def require_may_wait(self, what: str) -> None:
+        if self.policy.at_most_once:
+            raise FlowError(
+                f"{self.policy.name} is at_most_once, and cannot use {what}: a job that waits starts again from its "
+                "top. Make the part that must not be repeated an at_most_once child of another job."
+            )
+
+    @property
+    def is_stopped(self) -> bool:
+        if not self.saw_a_stop and time.monotonic() - self._asked_at >= ASK_IF_STOPPED_EVERY:
+            with blame.ours():
+                self.saw_a_stop, self._asked_at = stop.is_stopped(self.claim.run_id), time.monotonic()
+        return self.saw_a_stop
 
     def renew(self) -> bool:
         """For the heartbeat. A run that was only taken over is left to the fence: its code may be a plain task's."""
@@ -171,7 +223,13 @@ class Attempt:
 
     def success(self, value: Any = None) -> AttemptResult:
         how = AttemptOutcome.DEGRADED if self._degraded else AttemptOutcome.SUCCEEDED
-        return AttemptResult(how, "\n".join(self._degraded), result=results.as_json(value, self.policy))
+        text, trouble = results.as_json(value, self.policy)
+        if self.claim.parent_id:  # Its parent must be able to tell None from a result that is missing.
+            reasons = [f"Its result is not stored: {trouble}."] if trouble else []
+            return AttemptResult(
+                how, "\n".join([*reasons, *self._degraded]), result=None if trouble else text or "null"
+            )
+        return AttemptResult(how, "\n".join(self._degraded), result=text)
 
     def cut_off(self) -> AttemptResult:
         limit = self.policy.time_limit or math.inf
@@ -194,7 +252,7 @@ def _claim(run_id: UUID, policy: Policy, claimant: Claimant) -> Claim | None:
     """With the database away a message is dropped, and is later found to be lost."""
     if claimant.is_inline:
         with witness.present.writing():
-            return claim_inline(run_id, policy, worker=claimant.name)
+            return claim_inline(run_id, policy, worker=claimant.name, in_turn=claimant.in_turn)
     for last_try in (False, True):  # The kept connection may have died while it was idle.
         try:
             claimant.session.open()
@@ -227,6 +285,7 @@ def _surround(attempt: Attempt, stack: ExitStack) -> None:
     """Keep the lease, start the clock, and give the attempt a clean context."""
     claim, policy = attempt.claim, attempt.policy
     stack.callback(current.reset, current.set(attempt))
+    stack.callback(attempt.reports.close)
     if not claim.borrowed:
         stack.enter_context(heartbeat.keeping(attempt.renew, policy.lease))
     if attempt.claimant.may_kill and policy.time_limit:
@@ -240,17 +299,18 @@ def _surround(attempt: Attempt, stack: ExitStack) -> None:
 
 def _finish(attempt: Attempt) -> None:
     claim, session = attempt.claim, attempt.claimant.session
-    if attempt.is_stored or (claim.inline and _is_doomed()):
+    if attempt.is_stored or (claim.inline and is_doomed()):
         attempt.is_stored = True
         return
     result = attempt.result = attempt.result or attempt.cut_short()
     began = time.monotonic()
     for tries in count():
         try:
-            session.clean(with_next_call=result.how == AttemptOutcome.SUCCEEDED)
+            session.clean(with_next_call=result.how == AttemptOutcome.SUCCEEDED and attempt.reports.is_stored)
             if tries or (attempt.met_an_outage and not claim.borrowed):
                 session.open()
                 evict(claim)  # The server may still hold a transaction open for a connection that we have lost.
+            attempt.reports.store()
             with witness.present.writing():
                 attempt.is_stored = _store(claim, result, attempt.policy, maybe_stored=tries > 0)
             _storing.ended()
@@ -290,7 +350,7 @@ def _store(claim: Claim, result: AttemptResult, policy: Policy, *, maybe_stored:
     return False
 
 
-def _is_doomed() -> bool:
+def is_doomed() -> bool:
     """If the job broke its caller's transaction, the run goes with it, and the job's error is the one to see."""
     connection = db.connection()
     raw = connection.connection
@@ -298,7 +358,14 @@ def _is_doomed() -> bool:
 
 
 def _hand_on(attempt: Attempt) -> None:
-    """Send what waited for its seat or its turn, or the run itself if it goes straight on."""
-    goes_on = attempt.result and attempt.result.how == AttemptOutcome.CONTINUED
-    if not attempt.claim.inline and (attempt.claim.lane or attempt.claim.exclusive or goes_on):
+    """Send what waited for it, its seat or its turn, or the run itself if it goes straight on."""
+    claim, how = attempt.claim, attempt.result and attempt.result.how
+    if claim.inline:
+        return
+    if claim.lane or claim.exclusive or how in (AttemptOutcome.CONTINUED, AttemptOutcome.WAITING):
         send_now(attempt.policy)
+    with suppress(*db.OUTAGE):
+        if how == AttemptOutcome.STOPPED or attempt.saw_a_stop:
+            stops.carry_out(batches=1)
+        for parent in db.call(WOKEN, run=claim.parent_id) if claim.parent_id else ():
+            send_now(registry.policy(parent["job"]))

@@ -18,9 +18,10 @@ from teei.jobs.text import storable, summary
 logger = logging.getLogger("jobs")
 
 
-def as_json(value: Any, policy: Policy) -> str | None:
+def as_json(value: Any, policy: Policy) -> tuple[str | None, str]:
+    """Or else why not."""
     if value is None:
-        return None
+        return None, ""
     try:
         text = json.dumps(value, cls=DjangoJSONEncoder, allow_nan=False)
         if len(text) > policy.max_bytes:
@@ -28,8 +29,8 @@ def as_json(value: Any, policy: Policy) -> str | None:
     except Exception as error:
         # The work is done, and a retry would not make its result fit.
         logger.warning("The result of %s is not stored: %s.", policy.name, summary(error))
-        return None
-    return text
+        return None, summary(error)
+    return text, ""
 
 
 def of_outage(error: BaseException) -> AttemptResult:

@@ -4,6 +4,7 @@ In its own process a test calls the `remove_guard` fixture. A real beat or worke
 the guards named in its `WITHOUT` setting.
 """
 
+import re
 from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 from pkgutil import resolve_name
@@ -18,8 +19,9 @@ from django.db.models import Q
 from kombu.utils.json import loads
 
 from teei.jobs import db
+from teei.jobs.effects import fence
 
-FENCE = "teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)"
+FENCE = re.compile(r"teei_jobs_fence_v1\(.*?%\(checks_deadline\)s(, %\(is_new\)s)?\)")
 
 
 def _execute(statement, params=None):
@@ -102,7 +104,9 @@ class _Unfenced:
         return getattr(db, name)
 
     def call(self, statement, /, **params):
-        return db.call(_edit(statement, FENCE, "true"), **params)
+        unfenced, found = FENCE.subn("true", statement)
+        assert found or statement == fence.MAY_BEGIN
+        return db.call(unfenced, **params)
 
 
 REMOVALS = {
@@ -144,6 +148,20 @@ REMOVALS = {
     # Sweeps
     "held rows": edited("effects.row_claims.CLEAR", "t.fence = c.fence", "false"),
     "remembering rows": replaced("effects.sweeps.sweeper.stepped_rows", lambda *_, **__: set()),
+    # Flows
+    "stored steps": edited("effects.steps.STORED", "WHERE run_id = %(run)s", "WHERE false"),
+    "stored children": edited("ledger.children.STORED", "WHERE c.parent_id = %(parent)s", "WHERE false"),
+    "noticing changed arguments": replaced("api.children.Children._require_started", lambda *_: None),
+    "holding an awaited child": lambda: edited_function("teei_jobs_await_v1", " FOR KEY SHARE", ""),
+    "telling the parent": lambda: edited_function("teei_jobs_finish_v1", "waits_for = the_run", "false"),
+    "repairing wake-ups": replaced("ledger.children.repair_wake_ups", lambda after: after),
+    "refusing new work": lambda: edited_function("teei_jobs_fence_v1", "(is_new AND", "(false AND"),
+    "ending as stopped": lambda: edited_function("teei_jobs_finish_v1", "AND (claimed_at IS NULL OR", "AND (true OR"),
+    "reaching children": edited("ledger.stop.MARK", "parent_id = family.id", "false"),
+    "marking late children": edited("delivery.stops.UNMARKED", "WHERE parent_id = s.run_id", "WHERE false"),
+    "sparing children": edited("retention.PRUNE_RUNS", "c.run_id = r.id AND", "false AND"),
+    "sparing uncertain children": replaced("api.children._may_be_redone", lambda _: True),
+    "refusing release 1": lambda: edited_function("teei_jobs_refuse_v1", "RAISE check_violation", "RAISE DEBUG"),
     # The owner
     "owner's fence": replaced("owner.lease.GUARD", "SELECT 1"),
     "evicting": replaced("db.end_transactions", lambda tag: None),

@@ -8,7 +8,8 @@ CREATE FUNCTION teei_jobs_claim_v1(
     the_node uuid
 ) RETURNS TABLE (
     fence int, cursor_id bigint, origin text, slot timestamptz, exclusive boolean, attempt int,
-    failures_in_a_row int, degraded text, started_at timestamptz, zone text, arguments text, context text
+    failures_in_a_row int, degraded text, started_at timestamptz, zone text, arguments text, context text,
+    parent_id uuid, parents_slot timestamptz, depth int, is_stopped boolean
 ) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
@@ -32,7 +33,8 @@ BEGIN
         lease_until = clock_timestamp() + least(lease_seconds, limit_seconds) * interval '1 s',
         deadline = clock_timestamp() + limit_seconds * interval '1 s',
         lost_attempts = most_lost, at_most_once = only_once, lane = the_lane, seat = free_seat,
-        sent_at = NULL, sends = 0, send_error = '', urgent = false, parked = false, late_at = NULL, answer_by = NULL
+        sent_at = NULL, sends = 0, send_error = '', urgent = false, parked = false, late_at = NULL, answer_by = NULL,
+        waiting = '', waits_for = NULL
     WHERE t.run_id = the_run AND t.claimed_at IS NULL AND (
         inline OR t.retries <= its_retries AND (SELECT state IN ('ready', 'sent') FROM teei_jobs_state_v1(t, now))
     )
@@ -41,6 +43,9 @@ BEGIN
 
     IF FOUND THEN
         SELECT r.zone, r.arguments, r.context INTO zone, arguments, context FROM teei_jobs_run r WHERE r.id = the_run;
+        SELECT c.parent_id, c.slot, c.depth INTO parent_id, parents_slot, depth FROM teei_jobs_child c WHERE c.run_id = the_run;
+        depth := coalesce(depth, 0);
+        is_stopped := EXISTS (SELECT FROM teei_jobs_stop WHERE run_id = the_run);
         RETURN NEXT;
     END IF;
 END $$ SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET enable_seqscan = off;

@@ -1,6 +1,7 @@
 -- Ends a run, whether it is running or waiting. False if its fence has moved, and nothing was stored.
 --
 -- Deleting the ticket frees its seat and its turn. Past the deadline, only an attempt that was cut off is accepted.
+-- A run that is being stopped does not succeed or fail: its attempt is refused too, and lets go of it instead.
 CREATE FUNCTION teei_jobs_finish_v1(
     the_run uuid, the_fence int, run_outcome text, why text, skipped_as text DEFAULT NULL,
     attempt_outcome text DEFAULT NULL, cut_off boolean DEFAULT false, trace text DEFAULT '', result text DEFAULT NULL
@@ -12,9 +13,12 @@ DECLARE
     completed timestamptz;
     the_subject text;
     m teei_jobs_marker;
+    waiter uuid;
 BEGIN
     DELETE FROM teei_jobs_ticket
     WHERE run_id = the_run AND fence = the_fence AND (cut_off OR coalesce(deadline > clock_timestamp(), true))
+        AND (claimed_at IS NULL OR run_outcome IN ('cancelled', 'uncertain')
+            OR NOT EXISTS (SELECT FROM teei_jobs_stop WHERE run_id = the_run))
     RETURNING * INTO t;
     IF NOT FOUND THEN
         RETURN false;
@@ -41,9 +45,13 @@ BEGIN
         outcome = run_outcome, reason = why, result_json = result, unsettled = bad, fence = t.fence + 1,
         skip = skipped_as, until = CASE WHEN skipped_as IS NOT NULL THEN slot END,
         started_at = coalesce(started_at, t.started_at), completed_at = completed, ended_at = now,
-        last_attempt = t.attempt - (t.claimed_at IS NULL)::int
+        last_attempt = t.attempt - (t.claimed_at IS NULL AND t.waiting = '')::int
     WHERE id = the_run;
 
+    SELECT run_id INTO waiter FROM teei_jobs_ticket WHERE waits_for = the_run FOR NO KEY UPDATE;
+    IF FOUND THEN
+        PERFORM teei_jobs_await_v1(waiter, the_run);
+    END IF;
     IF t.exclusive THEN
         PERFORM teei_jobs_wake_v1(t.cursor_id);
     END IF;

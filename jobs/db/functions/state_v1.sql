@@ -1,4 +1,5 @@
--- The state of a live run: delayed, blocked, ready, sent or running. A blocked run also has its obstacle.
+-- The state of a live run: delayed, blocked, ready, sent or running. A blocked run also has its obstacle, and so
+-- has a delayed one that chose to wait: children, sleep, snooze or stop.
 --
 --   SELECT s.state, count(*) FROM teei_jobs_ticket t, teei_jobs_state_v1(t, now()) s GROUP BY 1;
 --
@@ -13,7 +14,8 @@ SELECT CASE
     ELSE 'ready'
 END, obstacle
 FROM (SELECT CASE
-    WHEN t.claimed_at IS NOT NULL OR t.due_at > at THEN NULL
+    WHEN t.claimed_at IS NOT NULL THEN NULL
+    WHEN t.due_at > at THEN nullif(t.waiting, '')
     WHEN t.late_at <= at THEN 'late'
     -- A pause holds back every run but one that a person asked for.
     WHEN t.origin <> 'manual' AND EXISTS (

@@ -9,7 +9,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 from teei.jobs import db
 from teei.jobs.effects import functions, keys
 from teei.jobs.effects.sweeps.rows import Page, Rows
-from teei.jobs.errors import GiveUp, RetryLater
+from teei.jobs.errors import GiveUp, RetryLater, Snooze
 
 #: Each thread holds a database connection.
 MOST_THREADS = 64
@@ -75,4 +75,4 @@ def is_about_the_row(error: Exception) -> bool:
     """False for an error that any other row would have met as well, or that is meant for the run."""
     if isinstance(error, db.OUTAGE):
         return not db.is_outage(error)
-    return not isinstance(error, SoftTimeLimitExceeded | GiveUp | RetryLater)
+    return not isinstance(error, SoftTimeLimitExceeded | GiveUp | RetryLater | Snooze)

@@ -42,8 +42,21 @@ class Rows:
     def count_between(self, after: str | None, last: str, *, but: Iterable[str]) -> int:
         return self._count(self._range(after, last).exclude(pk__in=self._keys(but)))
 
-    def count(self) -> int:
-        return self._count(self._by_key)
+    def count(self, up_to: int | None = None) -> int:
+        return self._count(self._by_key, up_to)
+
+    def spans(self, size: int) -> list[list[int | str]]:
+        """The first and the last primary key of every `size` rows, as JSON can hold them."""
+        ids = self._by_key.prefetch_related(None).values_list("pk", flat=True).distinct()
+        spans, first = [], ids.first()
+        while first is not None:
+            rest = ids.filter(pk__gte=first)
+            last, following = [*rest[size - 1 : size + 1], None, None][:2]
+            if last is None:  # Fewer are left, or by now none.
+                last = rest.last()
+            spans.append([id if isinstance(id, int) else str(id) for id in (first, first if last is None else last)])
+            first = following
+        return spans
 
     def first(self, size: int) -> tuple[list[str], bool]:
         """The ids of the first rows in its own order, and whether there may be more."""
@@ -91,8 +104,8 @@ class Rows:
         # A filter across a to-many relation repeats a row, which must still be visited once.
         return {self.id_of(item): item for item in items}
 
-    def _count(self, queryset: QuerySet[Any]) -> int:
-        return queryset.order_by().values(*(field.attname for field in self.meta.pk_fields)).distinct().count()
+    def _count(self, queryset: QuerySet[Any], up_to: int | None = None) -> int:
+        return queryset.order_by().values(*(field.attname for field in self.meta.pk_fields)).distinct()[:up_to].count()
 
 
 def _spelling(pk: Any) -> Callable[[Model], str]:

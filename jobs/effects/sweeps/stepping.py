@@ -28,7 +28,7 @@ SELECT teei_jobs_step_v1(
     %(run)s, %(fence)s::int, %(job)s, %(sweep)s, %(number)s, %(rows)s, %(size)s::int, %(digests)s::uuid[], %(again)s,
     {present}
 ) AS fresh
-WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s)
+WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s, %(is_new)s)
 """
 
 RECORD_FAILURE = """
@@ -59,7 +59,7 @@ class Stepper:
         committed: list[bool] = []
         try:
             if self._options.rows.locks:
-                with fence.transaction(self._claim):
+                with fence.transaction(self._claim, is_new=True):
                     self._step(portion, self._options.rows.fetch(portion.ids, lock=True), committed)
             else:
                 self._step(portion, portion.rows, committed)
@@ -96,6 +96,7 @@ class Stepper:
             STEP.format(present=options.rows.holds if read_ahead else "true"),
             **self._identity(portion),
             **(options.rows.identify(items[0]) if read_ahead else {}),
+            is_new=True,
             size=len(items),
             again=portion.again,
             digests=by_digest if options.key else None,
