@@ -9,7 +9,8 @@ from teei.jobs.errors import AttemptLost, Refused, Waiting
 from teei.jobs.ledger import stop
 from teei.jobs.models import AttemptOutcome
 from teei.jobs.policies.policy import Policy
-from teei.jobs.worker.attempt import Attempt, Claimant, is_doomed, make_attempt
+from teei.jobs.worker.attempt import Attempt, Claimant
+from teei.jobs.worker.attempting import is_doomed, make_attempt
 
 
 class Taken(Refused):

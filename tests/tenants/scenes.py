@@ -102,6 +102,23 @@ def plain():
     Note.write("plain")
 
 
+# Flows
+
+
+def test_a_flow_stays_in_its_tenant_and_a_child_goes_to_the_one_that_it_was_started_in(worker, scoped):
+    def body(run):
+        run.step("first", Note.write, "step")
+        handles = [run.start(child)]
+        with schema_context("bolt"):
+            handles.append(run.start(child))
+        run.wait(handles)
+        run.step("last", Note.write, "step")
+
+    handle = enqueue_in("acme", body)
+    worker.run_due()
+    assert (handle.outcome, notes()) == ("succeeded", {"acme": ["child", "step", "step"], "bolt": ["child"]})
+
+
 # Sweeps
 
 

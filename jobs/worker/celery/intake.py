@@ -20,7 +20,8 @@ from teei.jobs.models import AttemptOutcome, Run
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.worker import results, stock_beat_ticks
-from teei.jobs.worker.attempt import Attempt, Claimant, current, make_attempt
+from teei.jobs.worker.attempt import Attempt, Claimant, current
+from teei.jobs.worker.attempting import make_attempt
 from teei.jobs.worker.session import KeptSession
 
 logger = logging.getLogger("jobs")
