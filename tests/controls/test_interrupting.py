@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from teei.jobs import operations
-from teei.jobs.worker import attempting, interruption
+from teei.jobs.worker import attempt, interruption
 from tests.club.models import Note
 from tests.controls import tasks
 from tests.controls.helpers import start
