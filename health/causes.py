@@ -60,6 +60,7 @@ class Cause(TextChoices):
     ALWAYS_LATE = "always_late", "Slots keep being skipped"
     LONG_PAUSE = "long_pause", "Long pause"
     LONG_RUN = "long_run", "Long run, no limit"
+    LONG_WAIT = "long_wait", "Held up by a flow"
     HELD_UP = "held_up", "Held up by a run"
     EXPIRED = "expired", "Not started in time"
     UNREADABLE = "unreadable", "Unreadable row"
@@ -97,6 +98,7 @@ ADVICE = {
     Cause.ALWAYS_LATE: "Give its queue more workers, or raise its max_late or expires.",
     Cause.LONG_PAUSE: "Resume it, or take it out of the schedule if it is no longer wanted.",
     Cause.LONG_RUN: "Cancel the run if it is stuck, and give the task a time_limit.",
+    Cause.LONG_WAIT: "Open the run to see what it waits for. Stop it, or set overlap=True if runs may wait side by side.",
     Cause.HELD_UP: "Read that run's last error. Cancel it, or fix the cause and retry it now.",
     Cause.EXPIRED: "See why its workers were late. Then retry the runs, or settle them if they no longer matter.",
     Cause.UNREADABLE: "Save its periodic task again in the admin, or delete it. Other jobs are judged as usual.",

@@ -70,7 +70,11 @@ class CheckIn:
             return
         stretch, wait = monitors.stretch(self.task.policy), interlude.ends - interlude.began
         age, last_age = interlude.began - self.started_at, (interlude.last_began or self.started_at) - self.started_at
-        if (age // stretch > last_age // stretch or wait > stretch) and self._stands_alone():
+        is_news = age // stretch > last_age // stretch or wait > stretch
+        if interlude.chose_to_wait:  # Nobody knows for how long, and one flow may wait many times in a minute.
+            wait, last = monitors.LONGEST_RUNTIME, interlude.last_wait
+            is_news = not last or age // stretch > (last - self.started_at) // stretch
+        if is_news and self._stands_alone():
             self._send("in_progress", wait=wait)
 
     def close(self, outcome: RunOutcome) -> None:

@@ -1,11 +1,14 @@
 """One verdict for each subject, and one problem for each cause that they share. Pure: the snapshot has the time."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from teei.health import grouping
 from teei.health.causes import RANKS, Cause, Severity, State
+from teei.health.judging import waits
 from teei.health.judging.eligibility import ineligibility
 from teei.health.judging.findings import Finding, Obstacle
 from teei.health.judging.lateness import lateness
@@ -50,6 +53,8 @@ class Verdict(NamedTuple):
     incident_key: str
     quiet: bool = False
     error: str = ""
+    #: Its flow waits for runs of another job, whose incident it has.
+    is_held_up_by_children: bool = False
 
     @property
     def name(self) -> str:
@@ -92,10 +97,11 @@ class Assessment:
 
     def concerns(self) -> list[Problem]:
         """The shared problems, and one for each subject that has a trouble of its own."""
+        parents = _held_up_by_children(self.verdicts)
         return self.problems + [
-            Problem(v.incident_key, v.name, v.cause, v.severity, v.reason, (v.name,), v.quiet, v.shared_key)
+            Problem(key, v.name, v.cause, v.severity, v.reason, (v.name, *parents.get(key, ())), v.quiet, v.shared_key)
             for v in self.verdicts
-            if v.severity != Severity.OK and v.incident_key == v.subject.key
+            if v.severity != Severity.OK and (key := v.incident_key) == v.subject.key
         ]
 
     def as_dict(self) -> dict[str, Any]:
@@ -125,7 +131,12 @@ def assess(snapshot: Snapshot) -> Assessment:
             Verdict(subject, found.state, found.severity, found.cause, reason, due, key, found.quiet, found.error)
         )
     shared = [replace(problem, affected=tuple(sorted(affected.get(key, ())))) for key, problem in problems.items()]
+    followers = _take_out_parents(verdicts)
     shared += _share_causes(verdicts)
+    if followers:
+        verdicts += _follow_children(followers, verdicts)
+        parents = _held_up_by_children(verdicts)
+        shared = [replace(each, affected=(*each.affected, *parents.get(each.key, ()))) for each in shared]
     return Assessment(
         snapshot,
         sorted(shared, key=lambda problem: -RANKS[problem.severity]),
@@ -167,6 +178,41 @@ def _share_causes(verdicts: list[Verdict]) -> list[Problem]:
             Problem(key, worst.subject.job, worst.cause, worst.severity, reason, names, worst.quiet, key, keys)
         )
     return problems
+
+
+def _take_out_parents(verdicts: list[Verdict]) -> list[Verdict]:
+    """Those whose only trouble, if they have any, is a flow that waits for children that are stuck."""
+    if not (flows := [v for v in verdicts if v.subject.wait and v.cause in waits.NO_TROUBLE_OF_ITS_OWN]):
+        return []
+    stuck = {v.subject.job for v in verdicts if not v.subject.periodic and waits.holds_up(v.severity, v.cause, v.quiet)}
+    parents = {v.subject.key: v for v in flows if v.subject.wait and v.subject.wait.child_job in stuck}
+    verdicts[:] = [v for v in verdicts if v.subject.key not in parents]
+    return list(parents.values())
+
+
+def _follow_children(parents: list[Verdict], verdicts: list[Verdict]) -> Iterator[Verdict]:
+    by_job = {v.subject.job: v for v in verdicts if not v.subject.periodic}
+    for parent in parents:
+        wait = parent.subject.wait
+        assert wait and wait.child_job
+        child = by_job[wait.child_job]
+        reason = f"{sentence(f'it has {waits.a_run_that(wait)}')} Of that job: {child.reason}"
+        yield child._replace(
+            subject=parent.subject,
+            state=State.OVERDUE,
+            reason=reason,
+            next_due=parent.next_due,
+            is_held_up_by_children=True,
+        )
+
+
+def _held_up_by_children(verdicts: list[Verdict]) -> dict[str, list[str]]:
+    """Their names, by the key of the incident."""
+    names = defaultdict(list)
+    for verdict in verdicts:
+        if verdict.is_held_up_by_children:
+            names[verdict.incident_key].append(verdict.name)
+    return names
 
 
 def _judge(subject: Subject, machinery: Machinery) -> Finding:

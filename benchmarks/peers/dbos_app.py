@@ -10,7 +10,7 @@ URL = os.environ["DATABASE_URL"]
 WRITE = sqlalchemy.text("INSERT INTO club_note (text, attempt, pid) VALUES (:text, 0, 0)")
 
 
-def main(action, count=0):
+def main(action, count=0, workflow="small"):
     if action == "fill":
         with psycopg.connect(URL) as connection:
             connection.execute("DROP SCHEMA IF EXISTS dbos CASCADE")
@@ -26,14 +26,29 @@ def main(action, count=0):
     @DBOS.workflow(name="small")
     def small(text):
         write(text)
+        return text
 
-    DBOS.listen_queues([] if action == "fill" else ["small"])
+    @DBOS.workflow(name="steps")
+    def steps(text):
+        for step in range(10):
+            write(f"{text} {step}")
+
+    @DBOS.workflow(name="fan_out")
+    def fan_out(children):
+        write("began")
+        handles = [DBOS.enqueue_workflow("small", small, str(number)) for number in range(children)]
+        assert [handle.get_result(polling_interval_sec=0.02) for handle in handles] == list(map(str, range(children)))
+        write("joined")
+
+    DBOS.listen_queues(["small"] if action == "work" else [])
     DBOS.launch()
     if action == "work":
         threading.Event().wait()
     DBOS.register_queue("small", worker_concurrency=16, polling_interval_sec=0.02)
-    for n in range(int(count)):
-        DBOS.enqueue_workflow("small", small, str(n))
+    if action == "fan-out":
+        DBOS.enqueue_workflow("small", fan_out, int(count))
+    for n in range(int(count) if action == "fill" else 0):
+        DBOS.enqueue_workflow("small", {"small": small, "steps": steps}[workflow], str(n))
     DBOS.destroy()
 
 

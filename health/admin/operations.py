@@ -114,6 +114,17 @@ class Cancel(OnRuns):
         operations.cancel(target.pk, **signature)
 
 
+class Stop(OnRuns):
+    name, verb, done = "stop", "Stop", "Asked {} to stop."
+    explanation = (
+        "What the run and its children have in flight may commit, and they start nothing new. "
+        "They then end as cancelled, and a retry goes on from there."
+    )
+
+    def apply(self, target: Any, **signature: Any) -> None:
+        operations.stop(target.pk, **signature)
+
+
 class Settle(OnRuns):
     name, verb, done = "settle", "Settle", "Settled {}."
     explanation = "Settling says that a run has been dealt with. Nothing runs, and health stops asking about it."

@@ -1,13 +1,13 @@
-"""A run's page: its attempts on a timeline, its sweeps, its relatives, and what people did to it."""
+"""A run's page: its flow and its attempts on timelines, its sweeps, its relatives, and what people did to it."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from teei.health.admin import flower
+from teei.health.admin import flow, flower
 from teei.jobs import db
-from teei.jobs.reports import actions, detail, session
+from teei.jobs.reports import AttemptOutcome, actions, detail, session
 from teei.jobs.reports.live import LiveRun
 
 LOG_SHOWN = 50
@@ -33,13 +33,14 @@ class Leg:
     @classmethod
     def of_attempt(cls, attempt: Any) -> "Leg":
         copied = ("due_at", "started_at", "ended_at", "deadline", "worker", "task_id", "reason", "traceback")
-        return cls(attempt.fence, attempt.number, attempt.outcome, **{name: getattr(attempt, name) for name in copied})
+        state = "went on to wait" if attempt.outcome == AttemptOutcome.WAITING else attempt.outcome
+        return cls(attempt.fence, attempt.number, state, **{name: getattr(attempt, name) for name in copied})
 
     @classmethod
     def of_live(cls, live: LiveRun, now: datetime) -> "Leg":
         started = live.claimed_at or now
         held = (live.deadline, live.worker, live.task_id) if live.running else ()
-        return cls(live.fence, live.attempt, live.word, min(live.due_at, started), started, now, *held)
+        return cls(live.fence, live.attempt, live.word, min(live.due_at or now, started), started, now, *held)
 
     @property
     def waited(self) -> float:
@@ -65,7 +66,7 @@ def context(run_id: UUID) -> dict[str, Any] | None:
         return None
     run, live = found.run, found.live
     legs = [Leg.of_attempt(attempt) for attempt in found.attempts]
-    if live and not (legs and legs[-1].id >= live.fence):
+    if live and not live.chose_to_wait and not (legs and legs[-1].id >= live.fence):
         legs.append(Leg.of_live(live, now))
     return {
         "title": f"Run of {run.name}",
@@ -76,6 +77,11 @@ def context(run_id: UUID) -> dict[str, Any] | None:
         "job_key": found.subject_key,
         "can_retry": found.can_retry,
         "task_id": live.task_id if live else legs[-1].task_id if legs else "",
+        "flow": found.flow,
+        "drawn": flow.drawn(found.flow),
+        "meter": flow.meter(found.flow.progress),
+        "childrens_meter": flow.meter(found.flow.childrens_progress),
+        "is_child": found.is_child,
         "legs": legs,
         "earlier": found.earlier,
         "span": _lay_out(legs),

@@ -41,7 +41,7 @@ class OverviewAdmin(Pages):
 
 
 class RunAdmin(Pages):
-    operations = (operations.Retry, operations.Cancel, operations.Settle)
+    operations = (operations.Retry, operations.Stop, operations.Cancel, operations.Settle)
 
     def get_urls(self) -> list[URLPattern]:
         return [

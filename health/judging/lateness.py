@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from teei.health.causes import Cause, Severity, State
 from teei.health.judging.findings import Finding, Obstacle
 from teei.health.judging.machinery import Machinery
+from teei.health.judging.waits import a_run_that
 from teei.health.wording import count, when
 from teei.jobs.reports.snapshot.facts import MOST_COUNTED, OWNER_DELAY, Snapshot, Subject
 
@@ -71,7 +72,7 @@ def _foreseen(subject: Subject, machinery: Machinery) -> Finding | None:
 
 
 def _behind_a_stalled_run(subject: Subject, now: datetime, cutoff: datetime) -> Finding | None:
-    """No time limit bounds a backoff. The timetable says what is owed, since each waiting slot may replace the last."""
+    """No time limit bounds a backoff or a wait. The timetable says what is owed: a slot may replace the last."""
     if not (started := subject.work.stalled_since) or not (table := subject.task.timetable):
         return None
     owed = subject.work.oldest_due
@@ -82,6 +83,9 @@ def _behind_a_stalled_run(subject: Subject, now: datetime, cutoff: datetime) -> 
         owed = min(filter(None, (owed, slot)), default=None)
     if not owed or max(owed, subject.since or owed) >= cutoff:
         return None
+    if subject.wait and subject.wait.holds_up_slots:
+        clause = f"since {when(owed)} its slots have waited for {a_run_that(subject.wait)}"
+        return Finding(State.OVERDUE, Severity.WARNING, Cause.LONG_WAIT, clause) if owed < now - LONG_RUN else None
     clause = f"its slots wait for a run that started at {when(started)} and has to try again"
     found = _overdue(subject, owed, Obstacle(Cause.HELD_UP, clause))
     return found._replace(state=State.OVERDUE, severity=found.severity if owed < now - LONG_RUN else Severity.WARNING)
@@ -121,6 +125,8 @@ def _backlog(subject: Subject, owed: datetime, machinery: Machinery) -> Finding 
     """Its runs do start, but not as fast as they come."""
     waiting = subject.work.waiting
     if subject.periodic and waiting == 1:  # The slot that waited for a long run.
+        return None
+    if subject.work.are_children and owed > machinery.snapshot.now - LONG_RUN:
         return None
     clause = f"it has a backlog of {_waiting(subject)}, the oldest waiting since {when(owed)}"
     if (obstacle := machinery.congestion(subject)).cause == Cause.LANE_FULL:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from teei.health.causes import Cause, Severity, State
 from teei.health.judging.findings import Finding
+from teei.health.judging.waits import a_run_that
 from teei.health.wording import count, when
 from teei.jobs.reports import AttemptOutcome, RunOutcome
 from teei.jobs.reports.snapshot.facts import TREND, Subject
@@ -76,7 +77,9 @@ def all_well(subject: Subject) -> Finding:
         return Finding(State.UNKNOWN, Severity.OK, Cause.NOT_WATCHED, clause)
     if not marker.last_outcome and not subject.polled:
         return Finding(State.UNKNOWN, Severity.OK, Cause.NEVER_RAN, _not_yet(subject))
-    if work.running:
+    if subject.wait:
+        clause = f"it has {a_run_that(subject.wait)}"
+    elif work.running:
         clause = f"it has been running since {when(work.started_at)}"
     elif marker.last_outcome == RunOutcome.SUCCEEDED:
         clause = f"its last run succeeded at {when(marker.last_success)}"
@@ -90,6 +93,8 @@ def all_well(subject: Subject) -> Finding:
 
 
 def _not_yet(subject: Subject) -> str:
+    if subject.wait:
+        return f"it has yet to finish, and has {a_run_that(subject.wait)}"
     if subject.work.started_at:
         return f"its first run has been under way since {when(subject.work.started_at)}"
     if due := subject.work.oldest_due or subject.work.next_due or subject.task.owed:

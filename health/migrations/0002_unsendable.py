@@ -40,6 +40,7 @@ class Migration(migrations.Migration):
                     ("always_late", "Slots keep being skipped"),
                     ("long_pause", "Long pause"),
                     ("long_run", "Long run, no limit"),
+                    ("long_wait", "Held up by a flow"),
                     ("held_up", "Held up by a run"),
                     ("expired", "Not started in time"),
                     ("unreadable", "Unreadable row"),

@@ -24,7 +24,7 @@ TONES = {
     "ok": ("ok", "healthy", "succeeded", "recovered", "owner", "idle"),
     "warning": ("warning", "degraded", "retrying", "silent"),
     "critical": ("critical", "failed", "undispatched", "uncertain", "timed_out", "lost", "cut off", "died"),
-    "busy": ("running", "continued", "busy"),
+    "busy": ("running", "continued", "went on to wait", "busy"),
 }
 TONE_OF = {state: tone for tone, states in TONES.items() for state in states}
 ICONS = {"paused": "paused", "unknown": "unknown", "uncertain": "unknown", "waiting": "waiting"}

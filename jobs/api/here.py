@@ -10,6 +10,7 @@ from kombu.utils.json import loads
 from teei.jobs.api import tenancy
 from teei.jobs.api.following import Follower, is_hurried
 from teei.jobs.api.run import Run
+from teei.jobs.effects.sweeps import progress_bar
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
 from teei.jobs.worker.attempt import Attempt, Claimant
@@ -18,7 +19,15 @@ from teei.jobs.worker.inline import run_inline
 
 def run(task: Task, run_id: UUID, *, may_kill: bool = False) -> Any:
     """Return its result or raise its error, at the end of its flow if it has one."""
+    tenancy.mark(run_id)
+    follower = follower_of(task, run_id, may_kill=may_kill)
+    result = follower.to_its_end()
+    if is_hurried():
+        follower.see_to_the_rest()
+    return result
 
+
+def follower_of(task: Task, run_id: UUID, *, may_kill: bool = False) -> Follower:
     def turn() -> Any:
         # The caller sees a failure, so no worker retries it.
         policy = replace(registry.policy(task.name), attempts=1)
@@ -26,16 +35,12 @@ def run(task: Task, run_id: UUID, *, may_kill: bool = False) -> Any:
 
     def help_with(job: str, child: UUID) -> Any:
         claimant = Claimant(process.name(), may_kill=may_kill, in_turn=not is_hurried())
-        return run_inline(child, registry.policy(job), claimant, work)
+        with progress_bar.shown_on(None):  # The flow has one bar for them all.
+            return run_inline(child, registry.policy(job), claimant, work)
 
     def work(attempt: Attempt) -> Any:
         args, kwargs = loads(attempt.claim.arguments)
         its = task if attempt.claim.run_id == run_id else task.app.tasks[attempt.claim.job]
         return attempt.call(its.declaration.function, Run(attempt), *args, **kwargs)
 
-    tenancy.mark(run_id)
-    follower = Follower(run_id, turn, help_with)
-    result = follower.to_its_end()
-    if is_hurried():
-        follower.see_to_the_rest()
-    return result
+    return Follower(run_id, turn, help_with)

@@ -1,6 +1,7 @@
 """Run a periodic task or a job once, here or on a worker.
 
-The run is recorded as manual: it leaves the schedule alone, and proves nothing to health.
+The run is recorded as manual: it leaves the schedule alone, and proves nothing to health. A flow is followed to its
+end, and those of its children that no worker takes are run here.
 """
 
 import json
@@ -14,7 +15,7 @@ from django.core.management.base import BaseCommand, CommandError
 from teei.jobs import db, operations
 from teei.jobs.api import here
 from teei.jobs.api.drafts import draft_of
-from teei.jobs.cli import common
+from teei.jobs.cli import common, flow_bar
 from teei.jobs.compat import framework
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.db import tenants
@@ -55,9 +56,14 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
     with db.atomic():
         open_runs([draft])
         operations.log("run", policy.name, **common.signature(options), cursor_id=draft.cursor_id, run_id=draft.id)
+    terminal = framework.stream_of(command.stderr)
     try:
-        with progress_bar.shown_on(framework.stream_of(command.stderr)):
+        with progress_bar.shown_on(terminal), flow_bar.shown_on(terminal, draft.id, policy.name):
             here.run(current_app.tasks[policy.name], draft.id, may_kill=True)
+    except KeyboardInterrupt:
+        if Run.objects.filter(pk=draft.id, outcome=None).exists():
+            command.stderr.write(f"Run {draft.id} is left to the workers. To end it: jobs stop {draft.id}")
+        raise
     except Exception as error:
         if Run.objects.filter(pk=draft.id, outcome=None, ticket__started_at=None).exists():
             operations.cancel(draft.id, **{**common.signature(options), "why": "Another run was under way."})

@@ -18,7 +18,7 @@ BY_HAND = [Origin.MANUAL, Origin.BACKFILL]
 # Each half reads the end of one index (teei_one_per_slot, teei_run_by_job), however long history is.
 LATEST_SLOTS = """
 SELECT key, array_agg(slots ORDER BY at) AS sizes, array_agg(coalesce(outcome, (
-    SELECT %(words)s::jsonb -> s.state ->> (t.attempt > 1)::int
+    SELECT %(words)s::jsonb -> s.state ->> (t.attempt > 1 AND t.waiting = '')::int
     FROM teei_jobs_ticket t, teei_jobs_state_v1(t, statement_timestamp()) s WHERE t.run_id = r.id
 ), 'waiting') ORDER BY at) AS states
 FROM (
@@ -95,8 +95,8 @@ def latest_ended(subject: Subject, most: int) -> list[Any]:
 def add_attempts(runs: Sequence[Any]) -> None:
     """A run is told of its attempts when it ends. Give those that have not their count so far, and latest error."""
     alive = {run.pk: run for run in runs if not run.outcome}
-    for run_id, attempt, claimed_at in Ticket.objects.filter(pk__in=alive).values_list("pk", "attempt", "claimed_at"):
-        alive[run_id].last_attempt = attempt - (not claimed_at)
+    for ticket in Ticket.objects.filter(pk__in=alive).values_list("pk", "attempt", "claimed_at", "waiting", named=True):
+        alive[ticket.pk].last_attempt = ticket.attempt - (not (ticket.claimed_at or ticket.waiting))
     errors = Attempt.objects.filter(run__in=list(alive), outcome__in=("failed", "timed_out", "lost", "undispatched"))
     for run_id, reason in errors.order_by("run_id", "-fence").distinct("run_id").values_list("run_id", "reason"):
         alive[run_id].reason = reason

@@ -10,7 +10,7 @@ from django.db.models.expressions import RawSQL
 
 from teei.jobs import db
 
-#: The word for each state: in a run's first attempt, and in a later one.
+#: The word for each state: in a run's first attempt or a wait of its own choice, and in a later attempt.
 WORDS = {
     "running": ("running", "running"),
     **dict.fromkeys(("delayed", "blocked", "ready", "sent"), ("waiting", "retrying")),
@@ -18,19 +18,21 @@ WORDS = {
 WORDS_JSON = json.dumps(WORDS)
 
 WORD_OF_RUN = """
-SELECT %s::jsonb -> s.state ->> (t.attempt > 1)::int
+SELECT %s::jsonb -> s.state ->> (t.attempt > 1 AND t.waiting = '')::int
 FROM teei_jobs_ticket t, teei_jobs_state_v1(t, statement_timestamp()) s WHERE t.run_id = teei_jobs_run.id
 """
 
 RUNS_WITH_WORD = """
 SELECT t.run_id FROM teei_jobs_ticket t, teei_jobs_state_v1(t, statement_timestamp()) s
-WHERE %s::jsonb -> s.state ->> (t.attempt > 1)::int = %s
+WHERE %s::jsonb -> s.state ->> (t.attempt > 1 AND t.waiting = '')::int = %s
 """
 
 # A run that became a later slot's keeps its old due time, as its place in line.
 LIVE_RUNS = """
 SELECT t.run_id, s.state, s.obstacle, t.send_error, t.queue, t.lane, t."group", t.fence, t.attempt,
-    greatest(t.due_at, least(t.slot, %(now)s)) AS due_at,
+    CASE WHEN coalesce(s.obstacle NOT IN ('children', 'stop'), true) THEN greatest(t.due_at, least(t.slot, %(now)s)) END
+        AS due_at,
+    EXISTS (SELECT FROM teei_jobs_stop WHERE run_id = t.run_id) AS is_stopped,
     t.started_at, t.claimed_at, t.lease_until, t.deadline, t.worker,
     CASE WHEN t.claimed_at IS NULL THEN coalesce(t.message_id, t.run_id)::text ELSE t.task_id END AS task_id
 FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s WHERE t.run_id = ANY(%(ids)s::uuid[])
@@ -43,6 +45,10 @@ WAITS_FOR = {
     "paused": "It waits for its periodic task to be resumed.",
     "overlap": "It waits for another run of its periodic task to end, as they may not overlap.",
     "unsendable": "Its message cannot be made, and is tried again until it can: {send_error}",
+    "children": "It waits for its children, and holds no worker.",
+    "sleep": "It sleeps, and holds no worker.",
+    "snooze": "It snoozes, and holds no worker.",
+    "stop": "It ends once its children have.",
 }
 
 
@@ -56,7 +62,9 @@ class LiveRun:
     queue: str
     lane: str
     group: str
-    due_at: datetime
+    #: None if only the end of other runs can make it due.
+    due_at: datetime | None
+    is_stopped: bool
     fence: int
     attempt: int
     started_at: datetime | None
@@ -72,13 +80,17 @@ class LiveRun:
         return self.state == "running"
 
     @property
+    def chose_to_wait(self) -> bool:
+        return self.state == "delayed" and bool(self.obstacle)
+
+    @property
     def word(self) -> str:
         """Without regard to its attempts."""
         return WORDS[self.state][0]
 
     @property
     def waits_for(self) -> str:
-        """A sentence, if it is due and has not started."""
+        """A sentence, if it is due and has not started, or chose to wait."""
         if self.obstacle:
             return WAITS_FOR[self.obstacle].format(group=self.group, send_error=self.send_error)
         if self.state == "ready":

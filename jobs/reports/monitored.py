@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.db.models import QuerySet
 
 from teei.jobs.ledger.claim import Claim
-from teei.jobs.models import Attempt, Cursor, Origin, Run, Ticket
+from teei.jobs.models import Attempt, AttemptOutcome, Cursor, Origin, Run, Ticket
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.timetable import Timetable
@@ -28,6 +28,9 @@ class Interlude(NamedTuple):
     last_began: datetime | None
     began: datetime
     ends: datetime
+    chose_to_wait: bool
+    #: When it last did before.
+    last_wait: datetime | None
 
 
 def monitored(cursor_id: int, job: str) -> Monitored:
@@ -54,11 +57,13 @@ def interlude(claim: Claim) -> Interlude | None:
     """The one that follows this attempt, or None if the run has ended meanwhile."""
     attempts = Attempt.objects.filter(run=claim.run_id, fence__lte=claim.fence).order_by("-fence")
     ends = list(attempts.values_list("ended_at", flat=True)[:2])
+    waits = dict(attempts.filter(outcome=AttemptOutcome.WAITING).values_list("fence", "ended_at")[:2])
     # A plain task's own retry is due at once, and counts as sent at the time for which it is expected.
     times = Ticket.objects.filter(pk=claim.run_id).values_list("due_at", "sent_at").first()
     if not ends or not times:
         return None
-    return Interlude(ends[1] if ends[1:] else None, ends[0], max(ends[0], *filter(None, times)))
+    chose_to_wait, until = bool(waits.pop(claim.fence, None)), max(ends[0], *filter(None, times))
+    return Interlude(ends[1] if ends[1:] else None, ends[0], until, chose_to_wait, max(waits.values(), default=None))
 
 
 def _earlier(claim: Claim) -> QuerySet[Run]:

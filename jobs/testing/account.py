@@ -13,6 +13,11 @@ from teei.jobs.text import summary
 MOST_LINES = 40
 MOST_LISTED = 6
 
+EACH_TURN = (
+    "A flow starts again from its top after each wait, and repeats whatever is not in a run.step, a run.call or a "
+    "child."
+)
+
 
 @dataclass
 class Trial:
@@ -53,6 +58,8 @@ def of_failure(job: str, trials: list[Trial]) -> str:
     first, *others = [trial for trial in trials if not trial.is_right]
     scenario = first.scenario
     advice = [] if first.error else [scenario.if_lost if first.excess < 0 else scenario.if_doubled]
+    if scenario.has_waited and first.excess > 0 and first is trials[0] and not first.error:
+        advice.insert(0, EACH_TURN)
     lines = [
         f"{job} {first.fault} in this scenario: {scenario.title}.",
         f"Expected {first.expected!r}, but {first.found}.",

@@ -9,11 +9,11 @@ from typing import Any
 from celery import Task
 
 from teei.jobs import db
-from teei.jobs.models import Run, RunOutcome, Ticket
+from teei.jobs.models import Run, RunOutcome
 from teei.jobs.testing import account, guards
 from teei.jobs.testing.account import Trial
 from teei.jobs.testing.offline import offline
-from teei.jobs.testing.running import Subject
+from teei.jobs.testing.running import Subject, enqueued_by
 from teei.jobs.testing.scenarios import Again, Scenario, Together, crashes
 from teei.jobs.testing.snapshot import Snapshot
 
@@ -33,11 +33,13 @@ def assert_once(
     follow: bool = False,
     reset: Callable[[], Any] | None = None,
     control: bool | Task = True,
+    again: bool = True,
 ) -> None:
     """Assert that `count() == expected` however often the job runs, and wherever it crashes.
 
     The scenarios are one run, two in a row, two at once, and a crash on each side of each commit with a retry. Before
     each, the database and `mail.outbox` are put back, and `reset` is called. They end up as one run leaves them.
+    A flow's children crash too. `again=False` leaves out the second runs, for effects that are once in each run.
 
     With the guards off, the count must come out wrong. `control` may instead be an unguarded copy of the job, or False.
     The other arguments are those of `run_job`.
@@ -59,10 +61,13 @@ def assert_once(
             raise first.error
         if not first.is_right:
             raise AssertionError(account.of_failure(name, trials))
-        if (commits := first.scenario.commits) > MOST_COMMITS:
-            raise ValueError(f"{name} commits {commits} times here, and the limit is {MOST_COMMITS}. Use fewer rows.")
+        commits, turns = first.scenario.commits, first.scenario.turns
+        if max(commits, turns) > MOST_COMMITS:
+            raise ValueError(
+                f"{name} commits {max(commits, turns)} times here, and the limit is {MOST_COMMITS}. Use fewer rows."
+            )
         after_one_run = Snapshot()
-        trials += map(bench.play, [Again(subject), Together(subject), *crashes(subject, commits)])
+        trials += map(bench.play, [*[Again(subject), Together(subject)] * again, *crashes(subject, commits, turns)])
         if wrong := [trial for trial in trials if not trial.is_right]:
             raise AssertionError(account.of_failure(name, trials)) from wrong[0].error
         if leaky := [trial.scenario for trial in trials if trial.scenario.leaks]:
@@ -103,6 +108,6 @@ class Bench:
             "reason", flat=True
         )
         remarks = [f"A run ended degraded: {reason}" for reason in degraded[:1]]
-        if not self.follow and Ticket.objects.filter(run__parent__in=scenario.cast).exists():
+        if not self.follow and enqueued_by(scenario.cast).exists():
             remarks.append("What it enqueued has not run. If `count` looks at the effects of that, pass follow=True.")
         return tuple(remarks)

@@ -3,7 +3,9 @@
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from itertools import product
 from queue import SimpleQueue
 from typing import Any
 from uuid import UUID
@@ -13,9 +15,12 @@ from psycopg import Error
 
 from teei.jobs import operations
 from teei.jobs.effects.sweeps import threads
+from teei.jobs.errors import ChildFailed
+from teei.jobs.models import Ticket
 from teei.jobs.testing.running import Subject
 from teei.jobs.testing.stage import Crash, Stage
 from teei.jobs.text import summary
+from teei.jobs.worker.attempt import Attempt
 
 #: How long a run waits at a commit for a rival that neither arrives, ends, nor waits for a database lock.
 PATIENCE = 2.0
@@ -50,7 +55,8 @@ class Again(Scenario):
     title = "one run, then another"
     if_doubled = (
         "Nothing stops a second run from repeating the first. Give run.once, run.sweep or enqueue a key that names "
-        "the business fact (a booking, a recipient, run.slot), and never the delivery (run.id, run.attempt, the clock)."
+        "the business fact (a booking, a recipient, run.slot), and never the delivery (run.id, run.attempt, the clock). "
+        "A step, a child or a sweep with no key is once in each run: if that is enough, pass again=False."
     )
     if_lost = "The second run undid what the first had done."
 
@@ -122,21 +128,34 @@ class Crashing(Scenario):
         "run.once(key, fn), and leave mail, tasks and webhooks to jobs.outbox, not to on_commit."
     )
 
-    def __init__(self, subject: Subject, when: str, commit: int | None = None) -> None:
+    def __init__(self, subject: Subject, when: str, number: int, where: str) -> None:
         super().__init__(subject)
-        self._moment: tuple[str, int | None] | None = (when, commit)
-        self._dead = False
-        self.may_lose = subject.policy.at_most_once
-        where = f"commit {commit}" if commit else "its outcome is stored"
-        self.title = f"a crash just {when} {where}{'' if self.may_lose else ', then a retry'}"
+        self._moment: tuple[str, int] | None = (when, number)
+        self._dead: Attempt | None = None
+        self.title = f"a crash just {where}{'' if subject.policy.at_most_once else ', then a retry'}"
 
     def play(self) -> None:
         run_id = self.enter("the run")
         with suppress(Crash):
             self.subject.attempt(run_id)
-        crashed, self._dead, self._moment = self._dead, False, None
-        if crashed and not self.may_lose:
+        victim, self._dead, self._moment = self._dead, None, None
+        if not victim:
+            return
+        self.may_lose = victim.policy.at_most_once
+        if victim.claim.run_id != run_id:
+            self._go_on(run_id, victim.claim.run_id)
+        elif not self.may_lose:
             self.retry(run_id)
+
+    def _go_on(self, run_id: UUID, child: UUID) -> None:
+        """An at-most-once child is left uncertain, and its parent may well fail for that."""
+        if not self.may_lose:
+            self.tell("the child", "is retried")
+            operations.retry(child, who="assert_once")
+        if Ticket.objects.filter(pk=run_id).exists():
+            with suppress(ChildFailed) if self.may_lose else nullcontext():
+                self.subject.attempt(run_id)
+        self.subject.see_to_the_children(run_id)
 
     def before_commit(self, actor: str, number: int, connection: BaseDatabaseWrapper) -> None:
         self._reach(actor, "before", number)
@@ -144,20 +163,23 @@ class Crashing(Scenario):
     def after_commit(self, actor: str, number: int) -> None:
         self._reach(actor, "after", number)
 
-    def before_outcome(self, actor: str) -> None:
-        self._reach(actor, "before", None)
+    def before_outcome(self, actor: str, number: int) -> None:
+        self._reach(actor, "ending", number)
 
     def before_effect(self) -> None:
         if self._dead:
             raise Crash
 
-    def _reach(self, actor: str, when: str, commit: int | None) -> None:
-        if (when, commit) == self._moment and not self._dead:
-            self._dead = True
+    def _reach(self, actor: str, when: str, number: int) -> None:
+        if (when, number) == self._moment and not self._dead:
+            self._dead = self.attempt
             self.tell(actor, "CRASHES")
         self.before_effect()
 
 
-def crashes(subject: Subject, commits: int) -> list[Scenario]:
-    around = [Crashing(subject, when, number) for number in range(1, commits + 1) for when in ("before", "after")]
-    return [*around, Crashing(subject, "before")]
+def crashes(subject: Subject, commits: int, turns: int) -> Iterator[Scenario]:
+    for number, when in product(range(1, commits + 1), ("before", "after")):
+        yield Crashing(subject, when, number, f"{when} commit {number}")
+    for number in range(1, turns + 1):
+        what = "its outcome" if turns == 1 else f"the end of turn {number} of {turns}"
+        yield Crashing(subject, "ending", number, f"before {what} is stored")

@@ -31,6 +31,7 @@ VERBS = {"I": "inserts into", "U": "updates", "D": "deletes from", "M": "merges 
 MACHINERY = re.compile(r"(teei\.jobs|django|celery|contextlib|functools|threading|concurrent|unittest|sentry_sdk)\b")
 
 _actor: ContextVar[str | None] = ContextVar("teei_actor", default=None)
+_attempt: ContextVar[Attempt | None] = ContextVar("teei_staged_attempt", default=None)
 _ours: ContextVar[tuple[Deed, Collection[str]] | None] = ContextVar("teei_deed", default=None)
 
 
@@ -46,9 +47,14 @@ class Stage(Witness):
         self.cast: dict[UUID, str] = {}
         self.story: list[str] = []
         self.commits = 0
+        #: How often the code of a run or of a child came to an end, or went on to wait.
+        self.turns = 0
+        self.has_waited = False
         #: Outside calls made inside a transaction, which a rollback cannot take back.
         self.leaks: list[str] = []
         self.backends: set[int] = set()
+        #: For each child, what the story calls the run at the top of its flow.
+        self._children: dict[UUID, str] = {}
         self._keys: dict[str, str] = {}
         self._lock = threading.Lock()
 
@@ -61,10 +67,17 @@ class Stage(Witness):
     def before_effect(self) -> None:
         pass
 
-    def before_outcome(self, actor: str) -> None:
+    def before_outcome(self, actor: str, number: int) -> None:
         pass
 
+    @property
+    def attempt(self) -> Attempt | None:
+        """The one whose code is running."""
+        return _attempt.get()
+
     def tell(self, actor: str, what: str, where: str = "") -> None:
+        if (attempt := self.attempt) and attempt.claim.run_id in self._children:
+            actor = f"{actor}'s child {attempt.claim.job.rpartition('.')[2]}"
         self.story.append(f"{actor} {what}  ({where})" if where else f"{actor} {what}")
 
     @contextmanager
@@ -85,18 +98,27 @@ class Stage(Witness):
 
     @contextmanager
     def performing(self, attempt: Attempt) -> Iterator[None]:
-        if not (actor := self.cast.get(attempt.claim.run_id)):
+        run_id, parent = attempt.claim.run_id, attempt.claim.parent_id
+        if parent and (above := self.cast.get(parent) or self._children.get(parent)):
+            self._children[run_id] = above
+        if not (actor := self.cast.get(run_id) or self._children.get(run_id)):
             yield
             return
-        token = _actor.set(actor)
+        tokens = _actor.set(actor), _attempt.set(attempt)
         try:
             yield
-            self.before_outcome(actor)
+            if attempt.result and attempt.result.waiting:
+                self.has_waited = True
+                self.tell(actor, "waits, and will start again from its top")
+            with self._lock:
+                self.turns = number = self.turns + 1
+            self.before_outcome(actor, number)
         except Crash:
             attempt.result = None
             raise
         finally:
-            _actor.reset(token)
+            _actor.reset(tokens[0])
+            _attempt.reset(tokens[1])
 
     @contextmanager
     def writing(self, deed: Deed = "bookkeeping", digests: Collection[str] = ()) -> Iterator[None]:

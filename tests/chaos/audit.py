@@ -111,6 +111,15 @@ def no_stale_effect(evidence):
             yield f"{effect['label']!r} committed when attempt {effect['attempt']} did not hold its run"
 
 
+def no_flow_out_of_order(evidence):
+    committed = {effect["label"]: effect["committed_at"] for effect in evidence.effects}
+    for run in (run for run in evidence.runs if run.job == workload.flow.name and run.outcome == "succeeded"):
+        if None not in (times := [committed.get(label) for label in workload.owed(run, evidence.members)]):
+            first, *spans, leaf, last = times
+            if not all(first < span < leaf < last for span in spans):
+                yield f"flow {run.id} went past a wait before its children had ended"
+
+
 def no_overlap(evidence):
     attempts = evidence.attempts_by_run()
     for run_id, own in attempts.items():
@@ -123,7 +132,7 @@ def no_overlap(evidence):
 
 
 def no_lane_exceeded(evidence):
-    laned = {run.id for run in evidence.runs if run.job == workload.laned.name}
+    laned = {run.id for run in evidence.runs if run.job in (workload.laned.name, workload.flow_leaf.name)}
     most = most_at_once((each.started_at, each.ended_at) for each in evidence.attempts if each.run_id in laned)
     if most > workload.SEATS:
         yield f"{most} attempts ran at once in a lane of {workload.SEATS}"
@@ -156,6 +165,7 @@ CHECKS = (
     no_effect_doubled,
     no_effect_lost,
     no_stale_effect,
+    no_flow_out_of_order,
     no_overlap,
     no_lane_exceeded,
     no_healthy_attempt_lost,

@@ -46,6 +46,8 @@ class Customers(threading.Thread):
         (self.withdrawn if regrets else self.accepted).update(handle.id for handle in handles)
 
     def _enqueue(self, number):
+        if number % 12 == 3:
+            return [workload.flow.enqueue()]
         if number % 4 == 0:
             return [workload.laned.enqueue(fact) for fact in (number, number, number + 1)]
         other = workload.outside_call if number % 4 == 1 else workload.parent

@@ -38,10 +38,17 @@ def history():
     history.runs.append(Run(job=cursor.job, cursor_id=1, **skipped))
     for fact in (1, 2):
         ran(history, workload.laned, 1, f"fact {fact}", arguments=f"[[{fact}],{{}}]")
+    history.members.append(1)
+    flow = Run(job=workload.flow.name, slot=START, outcome="succeeded")
+    history.runs.append(flow)
+    for number, label in enumerate(workload.owed(flow, history.members)):
+        effect = {"run": flow.id, "attempt": 1, "label": label, "fenced": False, "committed_at": second(number)}
+        history.effects.append(effect)
     return history
 
 
 SPOILERS = [
+    ("no flow out of order", lambda history: history.effects[-1].update(committed_at=second(1.5))),
     ("slots accounted for", lambda history: history.runs.pop(2)),
     ("slots accounted for", lambda history: history.runs.append(history.runs[2])),
     ("no run lost", lambda history: history.accepted.add(uuid4())),

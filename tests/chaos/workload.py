@@ -24,7 +24,7 @@ CREATE FUNCTION chaos_note_resend() RETURNS trigger LANGUAGE plpgsql AS $$
 CREATE TRIGGER noted AFTER UPDATE OF sent_at ON teei_jobs_ticket
     FOR EACH ROW WHEN (NEW.fence > 0 AND NEW.sent_at IS NOT NULL) EXECUTE FUNCTION chaos_note_resend();
 """
-MEMBERS = 12
+MEMBERS, SPAN = 12, 4
 LANE, SEATS = "pair", 2
 #: Faults come so thickly that three attempts in a row can be lost, and a run that gave up would prove nothing.
 PATIENT = {"attempts": 100, "backoff": 0.2}
@@ -126,6 +126,30 @@ def minute(slot):
     return int(slot.timestamp() // 60)
 
 
+#: On release 1 a flow fails at its first step, until a new worker has it.
+@job(attempts=10_000, backoff=0.01)
+def flow(run):
+    run.step("first", write, run, f"first of {run.id}")
+    swept = run.spread(flow_span, Member.objects.all(), str(run.id), size=SPAN)
+    dawdle()
+    run.sleep("nap", 0.5)
+    run.wait([run.start(flow_leaf, str(run.id))])
+    run.step("last", write, run, f"last of {run.id}, after {sum(swept)}")
+
+
+@job(**PATIENT)
+def flow_span(run, span, flow_id):
+    def visit(members):
+        write(run, f"span {members[0].pk} of {flow_id}")
+
+    return run.sweep(Member.objects.filter(pk__range=span), visit, batch=SPAN)["done"]
+
+
+@job(**PATIENT, lane=LANE)
+def flow_leaf(run, flow_id):
+    run.step("leaf", write, run, f"leaf of {flow_id}")
+
+
 @job(**PATIENT)
 def bait(run):
     """Holds still between a keyed effect and an unkeyed one, for the fault that is aimed there."""
@@ -175,6 +199,9 @@ def owed(run, members):
             return [f"visit {pk} by {run.id}" for pk in members] + [
                 f"digest {pk} of {minute(run.slot)}" for pk in members
             ]
+        case "flow":
+            stages = ["first", *(f"span {pk}" for pk in sorted(members)[::SPAN]), "leaf"]
+            return [*(f"{stage} of {run.id}" for stage in stages), f"last of {run.id}, after {len(members)}"]
         case "bait":
             return ["bait", f"bait, attempt {run.last_attempt}"]
     return []

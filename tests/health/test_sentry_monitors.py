@@ -124,6 +124,24 @@ def test_a_sweep_of_many_short_attempts_stays_within_the_rate_limit(world, one_r
     assert (sentry.alarms, sentry.statuses) == ([], ["in_progress"] * 6 + ["ok"])
 
 
+@job
+def parent(run, times, child):
+    for number in range(times):
+        run.wait([run.start(current_app.tasks[child].using(name=number))])
+
+
+def test_a_flow_that_waits_hours_for_a_child_does_not_time_out(world):
+    sentry = world.start(flow=entry(DAILY, parent, args=[1, put_off.name])).run("14:00", "19:00:30")
+
+    assert (sentry.alarms, sentry.statuses) == ([], ["in_progress", "in_progress", "ok"])
+
+
+def test_a_flow_that_waits_many_times_in_a_minute_stays_within_the_rate_limit(world):
+    sentry = world.start(flow=entry(DAILY, parent, args=[10, tasks.moody.name])).run("14:00")
+
+    assert (sentry.alarms, sentry.statuses) == ([], ["in_progress", "in_progress", "ok"])
+
+
 def test_a_run_that_waits_hours_for_its_retry_does_not_time_out(world):
     sentry = world.start(later=entry(DAILY, put_off)).run("14:00", "19:00:30")
 

@@ -1,6 +1,7 @@
 """The real engine, driven one step at a time. Tests say what happens; only tests/support knows which code does it."""
 
-from contextlib import contextmanager
+import json
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from unittest import mock
@@ -28,6 +29,8 @@ from teei.jobs.owner.lease import Deposed as Deposed
 from teei.jobs.owner.lease import OwnerLease
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
+from teei.jobs.worker.attempt import Claimant
+from teei.jobs.worker.attempting import make_attempt
 from teei.jobs.worker.celery import hooks
 from teei.jobs.worker.celery.intake import Intake
 
@@ -255,6 +258,17 @@ def start(run_id, task, **options):
     terms = replace(policy(task), **options)
     claim = claiming.claim_for_message(run_id, terms, worker="elsewhere", task_id=str(uuid4()))
     return claim and UnderWay(claim, terms)
+
+
+def attempt(run_id, task):
+    """A whole attempt, as a worker makes it, but with no message. False if the claim is refused."""
+
+    def perform(its):
+        args, kwargs = json.loads(its.claim.arguments)
+        with suppress(Exception):  # It is stored.
+            task.run(*args, **kwargs)
+
+    return bool(make_attempt(run_id, policy(task), Claimant("elsewhere", str(uuid4())), perform))
 
 
 def lose(run_id, reason=""):

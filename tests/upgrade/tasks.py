@@ -1,4 +1,4 @@
-"""The project's code, which both releases run unchanged. So it uses only what release 1 has, by the short names."""
+"""The project's code, which both releases run unchanged. But for flows, it uses only what release 1 has."""
 
 import time
 from pathlib import Path
@@ -76,6 +76,20 @@ def sweeps(run, text, stop_at):
             Latch.wait("never")
 
     run.sweep(Member.objects.all(), greet)
+
+
+@job(attempts=100, backoff=0.01)
+def flow(run, text, children=1, queue=None):
+    """Release 1 fails it at once, until it has a step or a child and is refused."""
+    run.step("first", Note.write, f"{text} first")
+    run.wait([run.start(for_release_1 if queue else effect, f"{text} child {n}") for n in range(children)])
+    run.sleep("nap", 0.1)
+    run.step("last", Note.write, f"{text} last")
+
+
+@job(queue="old")
+def for_release_1(run, text):
+    write(run, text)
 
 
 @job(catch_up="all")

@@ -5,6 +5,7 @@ line-up's class. Any test can run alone. The order of the classes only keeps the
 """
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import pairwise
@@ -35,6 +36,7 @@ from tests.upgrade.fleet import TICK, Fleet
 
 #: The owner looks for lost messages about once a second.
 A_LOOK = timedelta(seconds=1.5)
+EXPECTED = re.compile("RetryLater|ChildFailed|no attribute 'step'")
 IN_A_TRANSACTION = "SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'teei:' || %(run)s || ':%%'"
 WAITS_FOR_TICKETS = """
 SELECT 1 FROM pg_locks WHERE relation = 'teei_jobs_ticket'::regclass AND mode = 'AccessExclusiveLock' AND NOT granted
@@ -162,7 +164,7 @@ class Promises:
             assert health["owner"]["name"] == Lease.objects.get().name
             assert next(verdict["last_success"] for verdict in health["jobs"] if verdict["name"] == "tick")
         for member in (*fleet.old.members, *fleet.new.members):
-            assert [line for line in member.output.splitlines() if " ERROR/" in line and "RetryLater" not in line] == []
+            assert [line for line in member.output.splitlines() if " ERROR/" in line and not EXPECTED.search(line)] == []
 
 
 class TestNewOwnerWithOldWorkers(Promises):
@@ -270,9 +272,39 @@ class TestOldOwnerWithNewWorkers(Promises):
         assert len(notes(tag)) == 3
 
 
-class TestOldOwnerWithBoth(Promises):
+class WithBoth(Promises):
+    def test_a_flow_is_done_once_and_by_new_workers(self, fleet, tag):
+        flows = [sender.enqueue("flow", f"{tag} {sender.name}", 4) for sender in fleet]
+        succeed(*flows)
+
+        children = Run.objects.filter(parent__in=flows).values_list("pk", flat=True)
+        assert [attempts(child) for child in children] == [[("new", "succeeded")]] * 8
+        assert len(notes(tag)) == len(set(notes(tag))) == 12
+
+
+class TestOldOwnerWithBoth(WithBoth):
     owner, workers = "old", ("new", "old")
 
 
-class TestNewOwnerWithBoth(Promises):
+class TestNewOwnerWithBoth(WithBoth):
     owner, workers = "new", ("old", "new")
+
+    def refused_child(self, fleet, tag):
+        flow = fleet.new.enqueue("flow", tag, 1, "old", queue="new")
+        child = until(Run.objects.filter(parent=flow).first).pk
+        until(lambda: not tickets(child, sends=0).exists())
+        succeed(fleet.new.enqueue("effect", "behind it", queue="old"))
+        assert attempts(child) == []
+        return flow, child
+
+    def test_the_database_refuses_release_1_a_child(self, fleet, tag):
+        flow, child = self.refused_child(fleet, tag)
+        with without("refusing release 1"):
+            succeed(flow, child)
+        assert attempts(child) == [("old", "succeeded")]
+
+    def test_the_owner_wakes_a_parent_whose_child_release_1_has_cancelled(self, fleet, tag):
+        flow, child = self.refused_child(fleet, tag)
+        fleet.old.command("jobs", "cancel", child)
+        assert outcomes(flow, child) == ["failed", "cancelled"]
+        fleet.new.command("jobs", "settle", flow)

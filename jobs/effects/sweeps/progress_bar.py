@@ -9,8 +9,8 @@ _terminal: ContextVar[IO[str] | None] = ContextVar("teei_terminal", default=None
 
 
 @contextmanager
-def shown_on(stream: IO[str]) -> Iterator[None]:
-    token = _terminal.set(stream if stream.isatty() else None)
+def shown_on(stream: IO[str] | None) -> Iterator[None]:
+    token = _terminal.set(stream if stream and stream.isatty() else None)
     try:
         yield
     finally:

@@ -12,7 +12,7 @@ from teei.jobs.policies import registry
 from teei.jobs.text import suggest, summary
 
 #: Each is a module of `jobs.cli` with a docstring, `add_arguments(parser)` and `handle(command, **options)`.
-ACTIONS = ("list", "run", "pause", "resume", "backfill", "retry", "cancel", "settle", "plan")
+ACTIONS = ("list", "run", "pause", "resume", "backfill", "retry", "stop", "cancel", "settle", "plan")
 UNDEFINED_TABLE = "42P01"
 
 

@@ -50,6 +50,8 @@ class Work(NamedTuple):
     waiting: int = 0
     #: Those of them that lack only a worker: they are ready or sent.
     ready: int = 0
+    #: Whether the first of them was started by a flow, which starts many at once.
+    are_children: bool = False
     running: int = 0
     retrying: int = 0
     oldest_due: datetime | None = None
@@ -74,6 +76,19 @@ class Retry(NamedTuple):
     since: datetime
     outcome: str
     reason: str
+
+
+class Wait(NamedTuple):
+    """A run that chose to wait: the one that its periodic task's slots wait for, or else the oldest that was read."""
+
+    #: Children, sleep, snooze or stop.
+    kind: str
+    started_at: datetime
+    #: Of a sleep or a snooze.
+    until: datetime
+    holds_up_slots: bool
+    #: The job of a run below it that it waits for, and that does not wait for children itself.
+    child_job: str | None
 
 
 class Dropped(NamedTuple):
@@ -104,6 +119,7 @@ class Subject(NamedTuple):
     marker: Marks = Marks()
     work: Work = Work()
     retry: Retry | None = None
+    wait: Wait | None = None
     dropped: Dropped | None = None
     #: What the sweeps of its last runs left over, oldest first.
     left_over: tuple[int, ...] = ()

@@ -67,19 +67,23 @@ WITH streams AS MATERIALIZED (
         state = 'running' AS claimed,
         state = 'delayed' AS delayed,
         strikes > 0 AS failed,
-        strikes > (state = 'running')::int AS retrying,
+        strikes > (state = 'running')::int AND waits_as IS NULL AS retrying,
         exclusive AND started_at IS NOT NULL AS under_way,
         CASE
             WHEN state = 'running' THEN lease_until
+            WHEN waits_as IN ('children', 'stop') THEN NULL
             WHEN retries > 0 THEN greatest(due_at, sent_at)
             WHEN started_at IS NULL OR state = 'delayed' THEN due_at
             ELSE greatest(due_at, (SELECT max(ended_at) FROM teei_jobs_attempt a WHERE a.run_id = ticket.run_id))
         END AS due,
         CASE WHEN exclusive AND deadline IS NULL THEN claimed_at END AS unbounded_since,
+        CASE WHEN waits_as IS NOT NULL THEN run_id::text END AS waiter,
+        CASE WHEN origin = 'enqueue' THEN run_id::text END AS enqueued,
         send_error
     FROM (
         SELECT t.run_id, t.cursor_id, t.job, t.queue, t.lane, t.origin, t.exclusive, t.strikes, t.retries, t.due_at,
             t.sent_at, t.started_at, t.claimed_at, t.lease_until, t.deadline, s.state, weight,
+            CASE WHEN s.state = 'delayed' THEN s.obstacle END AS waits_as,
             CASE WHEN t.send_error <> '' AND s.obstacle = 'unsendable' THEN t.send_error END AS send_error
         FROM chosen c (ticket), LATERAL (SELECT (c.ticket).*) t, teei_jobs_state_v1(c.ticket, %(now)s) s OFFSET 0
     ) ticket
@@ -96,26 +100,45 @@ SELECT cursor_id, job, queue, lane, counts,
         WHERE under_way AND CASE WHEN counts THEN delayed AND NOT retrying ELSE delayed OR failed END
     ) AS stalled_since,
     min(unbounded_since) AS unbounded_since,
+    coalesce(min(waiter) FILTER (WHERE under_way), min(waiter)) AS waiter,
+    (
+        SELECT true FROM teei_jobs_child c WHERE c.run_id = (min(live.enqueued) FILTER (WHERE live.waiting))::uuid
+    ) AS are_children,
     count(send_error) AS unsendable,
     max(send_error) AS send_error
 FROM live GROUP BY 1, 2, 3, 4, 5
 """
 
-# A second attempt that is running well is no news.
+# A parent points at one live child at a time, so it comes to rest on one that is stuck.
+WAITS = """
+SELECT t.run_id::text, t.waiting AS kind, t.started_at, t.due_at, t.exclusive, (
+    WITH RECURSIVE below (job, waits_for, depth) AS (
+        SELECT NULL, t.waits_for, 0
+        UNION ALL
+        SELECT c.job, c.waits_for, depth + 1 FROM below JOIN teei_jobs_ticket c ON c.run_id = below.waits_for
+    ) SELECT job FROM below ORDER BY depth DESC LIMIT 1
+) AS child_job
+FROM teei_jobs_ticket t WHERE t.run_id = ANY(%(ids)s::uuid[])
+"""
+
+# A second attempt that is running well is no news, and nor is one that has gone on to wait.
 RETRIES = """
 SELECT failing.*, t.strikes AS failures_in_a_row, a.since, a.outcome, a.reason
 FROM (
     SELECT cursor_id, job, count(*) AS retrying FROM teei_jobs_ticket
-    WHERE strikes > 0 AND strikes > (claimed_at IS NOT NULL)::int AND origin IN ('schedule', 'enqueue') GROUP BY 1, 2
+    WHERE strikes > 0 AND strikes > (claimed_at IS NOT NULL)::int AND origin IN ('schedule', 'enqueue') AND waiting = ''
+    GROUP BY 1, 2
 ) failing, LATERAL (
     SELECT run_id, strikes FROM teei_jobs_ticket
     WHERE coalesce(cursor_id, 0) = coalesce(failing.cursor_id, 0) AND job = failing.job
         AND strikes > 0 AND strikes > (claimed_at IS NOT NULL)::int AND origin IN ('schedule', 'enqueue')
+        AND waiting = ''
     ORDER BY strikes DESC, started_at LIMIT 1
 ) t, LATERAL (
     SELECT outcome, reason, min(ended_at) OVER () AS since FROM (
         SELECT * FROM teei_jobs_attempt
-        WHERE run_id = t.run_id AND outcome NOT IN ('continued', 'interrupted') ORDER BY fence DESC LIMIT t.strikes
+        WHERE run_id = t.run_id AND outcome NOT IN ('continued', 'interrupted', 'waiting')
+        ORDER BY fence DESC LIMIT t.strikes
     ) failed ORDER BY fence DESC LIMIT 1
 ) a
 """

@@ -13,7 +13,7 @@ from teei.jobs.models import RunSummary
 from teei.jobs.policies import registry
 from teei.jobs.reports.routing import Routes
 from teei.jobs.reports.snapshot import cohorts, pinned, queries
-from teei.jobs.reports.snapshot.facts import TREND, UNREADABLE, Dropped, Marks, Retry, Subject, Work
+from teei.jobs.reports.snapshot.facts import TREND, UNREADABLE, Dropped, Marks, Retry, Subject, Wait, Work
 from teei.jobs.reports.status import Restraints, TaskStatus
 from teei.jobs.reports.tasks import RowStatus, statuses
 from teei.jobs.text import summary
@@ -36,6 +36,8 @@ class Subjects:
         self._policy = cache(registry.policy)
         self._routes, self._restraints = Routes(), Restraints(now)
         self._tickets = self._by_key(tickets)
+        waiters = [row["waiter"] for row in tickets if row["waiter"]]
+        self._waits = {row["run_id"]: row for row in db.rows(queries.WAITS, ids=waiters)} if waiters else {}
         self._retries: dict[str, list[Row]] = {}
         self._unsettled: dict[str, list[Row]] = {}
 
@@ -166,7 +168,7 @@ class Subjects:
         self, key: str, name: str, task: TaskStatus, queue: str, since: datetime | None = None, **facts: Any
     ) -> Subject:
         if tickets := self._tickets.get(key):
-            facts["work"] = _work(tickets)
+            facts["work"], facts["wait"] = _work(tickets), self._wait(tickets)
             queue = _queue_of_oldest(tickets) or queue
             for row in tickets:  # A run that its router has yet to place adds to the load of the likeliest queue.
                 row["queue"] = row["queue"] or queue
@@ -180,6 +182,14 @@ class Subjects:
         for resumed in self._restraints.resumed(task.policy, facts.get("cursor_id")):
             since = max(since or resumed, resumed)
         return Subject(key, name, task, queue, since=since, **facts)
+
+    def _wait(self, tickets: list[Row]) -> Wait | None:
+        found = [(self._waits[row["waiter"]], row["counts"]) for row in tickets if row["waiter"]]
+        if not (waits := [wait for wait, counts in found if counts or wait["exclusive"]]):
+            return None
+        first = min(waits, key=lambda wait: (not wait["exclusive"], wait["started_at"]))
+        child_job = first["child_job"] and self._policy(first["child_job"]).name
+        return Wait(first["kind"], first["started_at"], first["due_at"], first["exclusive"], child_job)
 
     def _by_key(self, found: list[Row]) -> dict[str, list[Row]]:
         """What is stored under a job's previous name counts for the job."""
@@ -223,6 +233,7 @@ def _work(tickets: list[Row]) -> Work:
     return Work(
         waiting=sum(row["waiting"] for row in counted),
         ready=sum(row["ready"] for row in counted),
+        are_children={row["are_children"] for row in counted if row["waiting"]} == {True},
         running=sum(row["running"] for row in counted),
         oldest_due=earliest(counted, "oldest_due"),
         next_due=earliest(counted, "next_due"),

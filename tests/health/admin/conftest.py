@@ -37,7 +37,7 @@ def every_page(settings, worker):
     """The URL of each kind of page, with markup in every name, error, key, result and note."""
     Member.objects.bulk_create(Member(name=name) for name in ["", "bad", *[""] * 6])
     settings.HEALTH_FLOWER_URL = "https://flower.invalid"
-    tasks = {MARKUP: jobs.broken, "fine": jobs.fine, "fan": jobs.fan_out, "w" * 150: jobs.walk}
+    tasks = {MARKUP: jobs.broken, "fine": jobs.fine, "fan": jobs.fan_out, "flow": jobs.flow, "w" * 150: jobs.walk}
     schedule(settings, worker, tasks, hours=2)
     incident = open_incident(key(MARKUP), MARKUP, note=MARKUP)
     open_incident("peer:x", f"Peer {MARKUP}", cause="peer")

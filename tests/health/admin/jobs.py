@@ -1,4 +1,4 @@
-from teei.jobs import job
+from teei.jobs import GiveUp, job
 from tests.club.models import Member
 
 MARKUP = "<img src=x onerror=\"document.title='pwned'\"><b>bold</b> & 'so' on"
@@ -43,3 +43,17 @@ def walk(run):
             raise ValueError(MARKUP)
 
     run.sweep(Member.objects.order_by("pk"), visit, limit=5, on_error="continue", name=MARKUP)
+
+
+@job
+def share(run, number):
+    run.progress(number, 10, MARKUP)
+    if number == 3:
+        raise GiveUp(MARKUP)
+
+
+@job
+def flow(run):
+    run.step(MARKUP, run.progress, 1, 2, MARKUP)
+    run.wait([run.start(share, number) for number in range(10)], on_error="continue")
+    run.wait([run.start(backing_off.using(name=MARKUP))])
