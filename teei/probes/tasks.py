@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.utils import timezone
 
-from teei.jobs import Run, job
+from teei.jobs import Run, Snooze, job
 from teei.probes.models import Round, Server, Snapshot
 from teei.probes.probing import probe
 
@@ -35,7 +35,7 @@ def finish_round(run: Run, round_id: str) -> dict[str, int]:
         return {}  # Pruned.
     seen = resume(run, round)
     if round.unprobed().exists():
-        look_again(run, round)
+        raise Snooze(LOOK_AGAIN)
     return seen
 
 
@@ -58,12 +58,8 @@ def delete_rounds(rounds: list[Round]) -> None:
 def begin(run: Run, servers: list[Server], now: datetime) -> Round:
     round = Round.objects.create(pk=run.id, started_at=now)
     round.servers.set(servers)
-    look_again(run, round)
+    finish_round.using(run_after=LOOK_AGAIN).enqueue(str(round.pk))  # No child, as it must outlive a cancel.
     return round
-
-
-def look_again(run: Run, round: Round) -> None:
-    finish_round.using(key=f"after:{run.id}", run_after=LOOK_AGAIN).enqueue(str(round.pk))
 
 
 def resume(run: Run, round: Round) -> dict[str, int]:
@@ -86,6 +82,7 @@ def probe_all(run: Run, round: Round, servers: list[Server]) -> dict[str, int]:
         with run.atomic():
             snapshot.record()
         seen[snapshot.state] += 1
+        run.progress(seen.total(), len(servers), "servers")
     if refused := seen[Snapshot.State.REFUSED]:
         run.degrade(f"{refused} of {len(servers)} servers were not probed: see their snapshots, and mend their URLs.")
     return dict(seen)

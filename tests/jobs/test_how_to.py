@@ -1,4 +1,4 @@
-"""The examples in docs/how-to.md and docs/testing.md, run as they are printed."""
+"""The examples in docs/how-to.md, docs/testing.md and docs/flows.md, run as they are printed."""
 
 import re
 import sys
@@ -13,12 +13,12 @@ from django.core import mail
 from django.db import connection
 from django.test.utils import isolate_apps
 
-from teei.jobs import conf, job
+from teei.jobs import ChildFailed, conf, job
 from teei.jobs.models import Run, Ticket
 from teei.jobs.testing import assert_once, enqueued, run_job
 
 DOCS = Path(__file__).parents[2] / "docs"
-HOW_TO, TESTING = (DOCS.joinpath(name).read_text() for name in ("how-to.md", "testing.md"))
+HOW_TO, TESTING, FLOWS = (DOCS.joinpath(name).read_text() for name in ("how-to.md", "testing.md", "flows.md"))
 NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -33,7 +33,7 @@ def manual():
     with pytest.MonkeyPatch.context() as patch, isolate_apps("tests.club"):
         for name, module in modules.items():
             patch.setitem(sys.modules, name, module)
-        for code in re.findall(r"```python\n(.*?)```", HOW_TO + TESTING, re.DOTALL):
+        for code in re.findall(r"```python\n(.*?)```", HOW_TO + TESTING + FLOWS, re.DOTALL):
             path = re.match(r"# (\S+)\.py\n", code)[1]
             # A model has to be in an installed app.
             club.__name__ = "tests.club.manual" if path == "club/models" else path.replace("/", ".")
@@ -128,11 +128,39 @@ def test_a_renamed_job_keeps_its_keys(club):
     assert club.Entry.objects.count() == 2
 
 
+def test_a_lessons_room_is_asked_for_with_one_key(club):
+    (booking,) = book(club, 1)
+    club.video.create_room.side_effect = lambda idempotency_key, timeout: f"https://example.org/{idempotency_key}"
+    run_job(club.prepare_lesson, args=[booking.pk])
+    assert club.Booking.objects.get().video_url.endswith(club.video.create_room.call_args.kwargs["idempotency_key"])
+
+
+def test_a_refund_that_fails_is_flagged(club):
+    first, second = book(club, 1, 2)
+    run_job(club.call_off, args=[first.pk])
+    club.bank.refund.side_effect = TimeoutError
+    with pytest.raises(ChildFailed):
+        run_job(club.call_off, args=[second.pk])
+    assert (club.Booking.objects.get(state="refunded"), club.Entry.objects.get().booking) == (first, second)
+
+
+def test_the_spread_charges_each_booking_once(club):
+    book(club, 1, 2), book(club, 3, state="paid")
+    assert_once(club.bill, slot=NOON, count=club.Entry.objects.count, expected=2)
+
+
+def test_a_payment_is_awaited(club):
+    (booking,) = book(club, 1)
+    club.bank.status.side_effect = ["pending", "pending", "paid"]
+    run_job(club.await_payment, args=[booking.pk])
+    assert (club.Booking.objects.get().state, club.bank.status.call_count) == ("paid", 3)
+
+
 def test_the_retention_settings_are_read(club):
     assert (conf.history_age().days, conf.key_ages()) == (90, {club.charge_dues.name: timedelta(days=400)})
 
 
-@pytest.mark.parametrize("name", re.findall(r"def (test_\w+)", TESTING))
+@pytest.mark.parametrize("name", re.findall(r"def (test_\w+)", TESTING + FLOWS))
 def test_an_example_test_passes(club, name):
     getattr(club, name)()
 

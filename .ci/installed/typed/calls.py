@@ -47,6 +47,13 @@ def right(run: Run, user: User) -> None:
     run.once("key", greet, user)
     run.sweep(User.objects.all(), greet, key=lambda each: each.username, on_error="continue")
     run.sweep(User.objects, greet_all, batch=100)
+    run.step("greet", greet, user)
+    run.call(("greet", 2), greet, user=user)
+    run.wait([run.start(remind, 1, loudly=True), run.start(expire.using(name="x"), 1)], on_error="continue")
+    run.spread(untyped, User.objects.all(), size=10)
+    run.sleep("nap", timedelta(hours=1))
+    run.progress(1, text="begun")
+    assert_type(Handle(run.id).stop(), bool)
     run_job(remind, args=[1])
     health.report()
 
@@ -68,6 +75,13 @@ def wrong(run: Run, user: User) -> None:
     run.sweep(User.objects.all(), greet_all)  # wrong
     run.sweep(User.objects.all(), greet, batch=100)  # wrong
     run.sweep(User.objects.all(), greet, on_error="skip")  # wrong
+    run.step("greet", greet, "text")  # wrong
+    run.call("greet", greet)  # wrong
+    run.start(remind, "text")  # wrong
+    run.start(expire.using(name="x"), "text")  # wrong
+    run.start(greet, user)  # wrong
+    run.wait(run.start(expire, 1))  # wrong
+    run.sleep("nap", "1h")  # wrong
     job(catch_up="al")  # wrong
     job(attempts="3")  # wrong
     job(time_limit="5m")  # wrong
