@@ -7,24 +7,15 @@ import os
 from functools import partial
 from typing import Any
 
-from celery import bootsteps
+from teei.jobs.compat.timed_step import TimedStep
 
 EVERY = 0.5
 
 
-class WatchChildren(bootsteps.StartStopStep):
-    """Starts with each new connection to the broker, since Celery drops its timers with the old one."""
-
-    requires = ("celery.worker.consumer.tasks:Tasks",)
-    _timer: Any = None
-
+class WatchChildren(TimedStep):
     def start(self, consumer: Any) -> None:
         if consumer.hub:
             self._timer = consumer.hub.call_repeatedly(EVERY, consumer.pool.maintain_pool)
-
-    def stop(self, consumer: Any) -> None:
-        if self._timer:
-            self._timer.cancel()
 
 
 def give_up_on_torn_results(consumer: Any) -> None:

@@ -5,28 +5,20 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from celery import bootsteps
-
 from teei.jobs.compat import waits
+from teei.jobs.compat.timed_step import TimedStep
 from teei.jobs.compat.versions import Range
 
 AFFECTED = Range("kombu", "5.3", "5.7")
 
 
-class WatchRedis(bootsteps.StartStopStep):
+class WatchRedis(TimedStep):
     """Shuts such a connection down. Celery then finds it closed, and connects again."""
-
-    requires = ("celery.worker.consumer.tasks:Tasks",)
-    _timer: Any = None
 
     def start(self, consumer: Any) -> None:
         if AFFECTED.holds and consumer.hub and consumer.connection.transport.driver_type == "redis":
             self._unanswered: dict[tuple[Any, float], float] = {}
             self._timer = consumer.hub.call_repeatedly(0.5, self._look, consumer.connection.transport)
-
-    def stop(self, consumer: Any) -> None:
-        if self._timer:
-            self._timer.cancel()
 
     def _look(self, transport: Any) -> None:
         before, self._unanswered, now = self._unanswered, {}, time.monotonic()
