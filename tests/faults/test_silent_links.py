@@ -132,7 +132,8 @@ def test_a_child_that_inherited_the_silent_connections_does_not_make_its_worker_
     start = partial(cluster.worker, "--max-tasks-per-child=1", concurrency=1, wait=False)
     with Link(redis_server.port) as link:
         cluster.redis_url = link.route(cluster.redis_url)
-        workers = start(), start("-Q", "deaf", WITHOUT=["unwatching a socket"])
+        # The fault needs the new socket to get the old one's number, so no other thread may close or open one.
+        workers = start(), start("-Q", "deaf", WITHOUT=["unwatching a socket", "topping up", "standing in"])
         ready(*workers)
         outcomes([keyed.apply_async(["before"], queue=queue) for queue in ("celery", "deaf") * 2])
 
