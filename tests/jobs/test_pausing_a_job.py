@@ -133,6 +133,7 @@ def test_a_short_pause_of_the_new_name_leaves_the_longer_one_of_the_old(settings
 @GUARDED
 def test_admission_neither_reads_nor_parks_a_paused_backlog(worker, remove_guard, guarded):
     guarded or remove_guard("passing over a paused job")
+    driver.sql("VACUUM teei_jobs_ticket")  # The index entries of an earlier test's tickets would count as read.
     driver.store(note, 1)
     driver.multiply(note, 2000)
     driver.store(keyed, 1)
