@@ -98,7 +98,7 @@ ADVICE = {
     Cause.ALWAYS_LATE: "Give its queue more workers, or raise its max_late or expires.",
     Cause.LONG_PAUSE: "Resume it, or take it out of the schedule if it is no longer wanted.",
     Cause.LONG_RUN: "Cancel the run if it is stuck, and give the task a time_limit.",
-    Cause.LONG_WAIT: "Open the run to see what it waits for. Stop it, or set overlap=True if runs may wait side by side.",
+    Cause.LONG_WAIT: "Open the run to see what it waits for. Stop it, or let runs wait side by side: overlap=True.",
     Cause.HELD_UP: "Read that run's last error. Cancel it, or fix the cause and retry it now.",
     Cause.EXPIRED: "See why its workers were late. Then retry the runs, or settle them if they no longer matter.",
     Cause.UNREADABLE: "Save its periodic task again in the admin, or delete it. Other jobs are judged as usual.",

@@ -22,7 +22,8 @@ def meter(progress: Progress | None) -> dict[str, Any] | None:
         return None
     done, total = (amount and f"{amount:,.2f}".rstrip("0").removesuffix(".") for amount in progress[:2])
     share = min(1, progress.done / progress.total) if progress.total else None
-    return {"amount": f"{done or 0} of {total}" if total else done or "0", "text": progress.text, "share": share}
+    text = progress.text or ("" if total else "done")
+    return {"amount": f"{done or 0} of {total}" if total else done or "0", "text": text, "share": share}
 
 
 def _line(line: Line, start: datetime, whole: float) -> dict[str, Any]:
@@ -48,5 +49,6 @@ def _bar(stretch: Stretch, start: datetime, whole: float) -> dict[str, Any]:
         "started": began - start,
         "ran": stretch.ended_at - began,
     }
-    shares = {name: f"{max(0, length.total_seconds()) / whole:.2%}" for name, length in lengths.items()}
+    # A bar of no width would not be drawn.
+    shares = {name: f"{max(0.0001, length.total_seconds() / whole):.2%}" for name, length in lengths.items()}
     return {"state": stretch.state, "has_started": bool(stretch.started_at), **shares}

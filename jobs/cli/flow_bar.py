@@ -58,7 +58,7 @@ def _draw_until(over: threading.Event, stream: IO[str], run_id: UUID, title: str
 
 
 def _read(run_id: UUID) -> tuple[float, float | None, str, str] | None:
-    """How much is done, of how much, of what, and what it is at. None for a run that is no flow, and reports nothing."""
+    """How much is done, of how much, of what, and what it is at. None if it is no flow, and reports nothing."""
     now = db.now()
     flow = flows.of_run(run_id, live.of([run_id], now).get(run_id), now)
     at = next((line for line in flow.lines if line.holds_it_up and not line.run_id), None)

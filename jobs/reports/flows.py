@@ -1,5 +1,6 @@
 """A run's steps and children as a few lines, however many there are."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ MOST_STEPS = 30
 #: A job with more children than this gets one line for them all, and one for each of a few that matter.
 MOST_LISTED, MOST_NOTABLE = 8, 3
 BANDS = 12
+#: It ends the name of an unnamed spread.
+DIGEST = re.compile(r" [0-9a-f]{16}$")
 BAD = ("failed", "uncertain", "undispatched", "skipped")
 #: Which state speaks for several.
 WORST_FIRST = (*BAD, "retrying", "running", "waiting", "degraded", "cancelled", "succeeded")
@@ -32,7 +35,8 @@ FROM teei_jobs_child c
     LEFT JOIN LATERAL (
         SELECT t.started_at, s.state = 'blocked' AS is_blocked,
             %(words)s::jsonb -> s.state ->> (t.attempt > 1 AND t.waiting = '')::int AS word
-        FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s WHERE t.run_id = c.run_id AND r.outcome IS NULL LIMIT 1
+        FROM teei_jobs_ticket t, teei_jobs_state_v1(t, %(now)s) s
+        WHERE t.run_id = c.run_id AND r.outcome IS NULL LIMIT 1
     ) t ON true
     LEFT JOIN LATERAL (SELECT done, total, text FROM teei_jobs_runprogress WHERE run_id = c.run_id LIMIT 1) p ON true
 WHERE c.parent_id = %(run)s ORDER BY c.number
@@ -126,20 +130,23 @@ def of_run(run_id: UUID, alive: LiveRun | None, now: datetime) -> Flow:
 
 def _steps(run_id: UUID, reported: RunProgress | None, alive: LiveRun | None, now: datetime) -> list[Line]:
     stored, lines = FlowStep.objects.filter(run=run_id), []
-    steps = list(stored.order_by("started_at").values_list("kind", "name", "started_at", "ended_at", named=True))
+    steps = [*stored.order_by("started_at").values_list("kind", "name", "started_at", "ended_at", named=True)]
     if earlier := steps[:-MOST_STEPS]:
         whole = Stretch("succeeded", earlier[0].started_at, earlier[0].started_at, earlier[-1].ended_at)
         lines.append(Line("steps", "steps", "", [whole], states=Counter(succeeded=len(earlier))))
     for kind, name, started_at, ended_at in steps[-MOST_STEPS:]:
         sleeps = kind == FlowStep.Kind.SLEEP and ended_at > now
         state = "succeeded" if not sleeps else "waiting" if alive else "cancelled"
-        line = Line(kind, f"step {name}", name, [Stretch(state, started_at, started_at, min(ended_at, now))])
+        shown = DIGEST.sub("", name) if kind == FlowStep.Kind.SPREAD else name
+        line = Line(kind, f"step {name}", shown, [Stretch(state, started_at, started_at, min(ended_at, now))])
         line.holds_it_up, line.until = bool(sleeps and alive), ended_at if sleeps else None
         lines.append(line)
     if reported and reported.step and reported.step_since and all(step.name != reported.step for step in steps):
         since = reported.step_since
         is_in_it = bool(alive and alive.claimed_at and alive.claimed_at <= reported.at)
-        stretch = Stretch("running", since, since, now) if is_in_it else Stretch("unfinished", since, since, reported.at)
+        stretch = (
+            Stretch("running", since, since, now) if is_in_it else Stretch("unfinished", since, since, reported.at)
+        )
         lines.append(Line("step", f"step {reported.step}", reported.step, [stretch], holds_it_up=is_in_it))
     return lines
 
@@ -177,7 +184,9 @@ def _many(job: str, children: list[Row], holder: Row | None, spread_rows: dict[s
     for share in (children[at : at + size] for at in range(0, len(children), size)):
         started_at = min(filter(None, (child["started_at"] for child in share)), default=None)
         ended_at = max(child["ended_at"] or now for child in share)
-        stretches.append(Stretch(_worst({child["state"] for child in share}), share[0]["created_at"], started_at, ended_at))
+        stretches.append(
+            Stretch(_worst({child["state"] for child in share}), share[0]["created_at"], started_at, ended_at)
+        )
     states, progress = Counter(child["state"] for child in children), _summed(children, spread_rows)
     notable = [holder] if holder and holder["job"] == job else []
     for kinds in (BAD, ("retrying", "degraded")):

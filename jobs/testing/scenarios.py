@@ -55,8 +55,9 @@ class Again(Scenario):
     title = "one run, then another"
     if_doubled = (
         "Nothing stops a second run from repeating the first. Give run.once, run.sweep or enqueue a key that names "
-        "the business fact (a booking, a recipient, run.slot), and never the delivery (run.id, run.attempt, the clock). "
-        "A step, a child or a sweep with no key is once in each run: if that is enough, pass again=False."
+        "the business fact (a booking, a recipient, run.slot), and never the delivery (run.id, run.attempt, the "
+        "clock). A step, a child or a sweep with no key is once in each run: if that is enough, "
+        "pass again=False."
     )
     if_lost = "The second run undid what the first had done."
 

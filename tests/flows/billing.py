@@ -80,7 +80,9 @@ def trial(cluster, customers, size, *, sends_keys=True, say=print):
         threading.Thread(target=provider.serve_forever, daemon=True).start()
         stack.callback(provider.shutdown)
         port = provider.server_address[1]
-        cluster.settings.update(CELERY_IMPORTS=[billing_jobs.__name__], BILLING_PORT=port, BILLING_SENDS_KEYS=sends_keys)
+        cluster.settings.update(
+            CELERY_IMPORTS=[billing_jobs.__name__], BILLING_PORT=port, BILLING_SENDS_KEYS=sends_keys
+        )
         workers = [cluster.worker("--prefetch-multiplier", "1") for _ in range(3)]
         began, handle = time.monotonic(), billing_jobs.bill.enqueue(size)
         for share in (0.1, 0.3):
@@ -102,7 +104,8 @@ def trial(cluster, customers, size, *, sends_keys=True, say=print):
     say(f"Attempts: {', '.join(f'{count} {outcome}' for outcome, count in attempts.most_common())}.")
     made = sorted(f"{customer} {number}" for number, customer in enumerate(provider.charges))
     checks = {
-        "each customer is charged once": sorted(provider.charges) == sorted(Member.objects.values_list("pk", flat=True)),
+        "each customer is charged once": sorted(provider.charges)
+        == sorted(Member.objects.values_list("pk", flat=True)),
         "each charge is recorded once": sorted(Note.texts()) == made,
         "both kills cut off an attempt": attempts["lost"] >= 2,
         "the stop ended it, and the retry finished it": (stopped_as, handle.result) == ("cancelled", customers),

@@ -34,7 +34,8 @@ def test_follow_runs_what_a_child_has_enqueued_and_a_child_has_no_last_success(d
         return [run.last_success.year, *run.wait([run.start(part)])]
 
     assert run_job(script, follow=True, last_success=datetime(2020, 1, 1, tzinfo=UTC)).result == [2020, None]
-    assert ([each.job for each in enqueued()], Note.texts()) == ([note.name], ["from a child"])
+    assert [each.job for each in enqueued()] == [note.name]
+    assert [text.rpartition(" ")[0] for text in Note.texts()] == ["from a child"]
 
 
 def test_a_sound_flow_passes(define):

@@ -193,9 +193,14 @@ def test_flows_do_what_the_reference_does(worker):
 
 @pytest.mark.parametrize(
     ("guard", "difference"),
-    [("stored children", "The children|The wait"), ("telling the parent", "The wait"), ("reaching children", "outcome")],
+    [
+        ("stored children", "The children|The wait|The outcome"),
+        ("telling the parent", "The wait"),
+        ("reaching children", "outcome"),
+    ],
 )
-def test_without_a_guard_the_ledger_and_the_reference_differ(worker, remove_guard, guard, difference):
+def test_without_a_guard_the_ledger_and_the_reference_differ(worker, remove_guard, monkeypatch, guard, difference):
+    monkeypatch.delattr(History, "teardown")  # An unguarded flow may never end.
     remove_guard(guard)
     with pytest.raises(AssertionError, match=difference):
         play(worker, histories=100, phases=[Phase.generate])

@@ -103,7 +103,7 @@ def test_a_stuck_child_is_one_incident(scene, flow, child, cause, name):
         assert (verdict.state, verdict.incident_key) == ("overdue", concerns[0].key)
 
 
-def test_without_that_it_is_two(request, monkeypatch):
+def test_without_that_it_is_two(scene, request, monkeypatch):
     monkeypatch.setattr("teei.health.verdicts._take_out_parents", lambda _: [])
     case = {"child": stranded, "cause": "no_worker", "name": "Queue nowhere"}
     must_fail(partial(test_a_stuck_child_is_one_incident, **case), request)

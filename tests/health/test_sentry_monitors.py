@@ -16,6 +16,7 @@ from django.core import checks
 
 from teei.health import checkins, monitors
 from teei.jobs import RetryLater, job, timetable
+from teei.jobs.ledger.open import OPEN
 from teei.jobs.models import Run
 from teei.jobs.policies.policy import Policy
 from tests.club import tasks as club
@@ -70,6 +71,7 @@ def world(scene, web, monkeypatch):
             definition = function["text"].replace("%", "%%")
             driver.sql(re.sub(r"(clock|statement)_timestamp\(\)", CLOCK, definition))
             stack.callback(driver.sql, definition)
+        monkeypatch.setattr("teei.jobs.ledger.open.OPEN", OPEN.replace("statement_timestamp()", CLOCK))
         stack.enter_context(sentry_at(web))
         monkeypatch.setattr(World, "current", World(scene, web))
         yield World.current
@@ -125,6 +127,11 @@ def test_a_sweep_of_many_short_attempts_stays_within_the_rate_limit(world, one_r
 
 
 @job
+def takes_a_second(run):
+    World.current.move_to(World.current.now + SECOND)
+
+
+@job
 def parent(run, times, child):
     for number in range(times):
         run.wait([run.start(current_app.tasks[child].using(name=number))])
@@ -137,7 +144,7 @@ def test_a_flow_that_waits_hours_for_a_child_does_not_time_out(world):
 
 
 def test_a_flow_that_waits_many_times_in_a_minute_stays_within_the_rate_limit(world):
-    sentry = world.start(flow=entry(DAILY, parent, args=[10, tasks.moody.name])).run("14:00")
+    sentry = world.start(flow=entry(DAILY, parent, args=[10, takes_a_second.name])).run("14:00")
 
     assert (sentry.alarms, sentry.statuses) == ([], ["in_progress", "in_progress", "ok"])
 

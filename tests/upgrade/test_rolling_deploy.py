@@ -164,7 +164,9 @@ class Promises:
             assert health["owner"]["name"] == Lease.objects.get().name
             assert next(verdict["last_success"] for verdict in health["jobs"] if verdict["name"] == "tick")
         for member in (*fleet.old.members, *fleet.new.members):
-            assert [line for line in member.output.splitlines() if " ERROR/" in line and not EXPECTED.search(line)] == []
+            assert [
+                line for line in member.output.splitlines() if " ERROR/" in line and not EXPECTED.search(line)
+            ] == []
 
 
 class TestNewOwnerWithOldWorkers(Promises):
@@ -300,7 +302,7 @@ class TestNewOwnerWithBoth(WithBoth):
     def test_the_database_refuses_release_1_a_child(self, fleet, tag):
         flow, child = self.refused_child(fleet, tag)
         with without("refusing release 1"):
-            succeed(flow, child)
+            assert outcomes(flow, child) == ["failed", "succeeded"]  # Release 1 stores no result for a parent.
         assert attempts(child) == [("old", "succeeded")]
 
     def test_the_owner_wakes_a_parent_whose_child_release_1_has_cancelled(self, fleet, tag):

@@ -64,7 +64,7 @@ def test_every_page_keeps_markup_as_text_fits_a_phone_and_is_legible_in_both_the
 
         page.goto(url("overview", show="healthy"))
         page.get_by_role("radio", name="Failing").check()
-        expect(names(page)).to_have_text([MARKUP])
+        expect(names(page)).to_have_text([MARKUP, "tests.health.admin.jobs.share"])
         assert page.locator("#container img").count() == 0
 
 
