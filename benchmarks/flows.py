@@ -69,8 +69,11 @@ def fan_out_in_celery(rig):
 
 
 def fan_out_in_dbos(rig):
-    rig.prepare_peer("dbos", "fill", 0)
-    rig.at_rest(rig.peer("dbos", "work"), rig.peer("dbos", "work"))
+    rig.prepare_peer("dbos", "fill", 100)  # It polls, and so is never at rest. These show that it has started.
+    rig.peer("dbos", "work")
+    rig.peer("dbos", "work")
+    rig.wait(lambda: rig.value("SELECT count(*) FROM club_note") == 100)
+    rig.sql("DELETE FROM club_note")
     rig.prepare_peer("dbos", "fan-out", rig.size(CHILDREN))
     return {"s": seconds_for(rig, rig.size(CHILDREN))}
 
