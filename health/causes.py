@@ -47,6 +47,7 @@ class Cause(TextChoices):
     DEPLOYMENT_SILENT = "deployment_silent", "Deployment not answering"
     WORKERS_BUSY = "workers_busy", "Workers are busy"
     LANE_FULL = "lane_full", "Lane is full"
+    LANE_AT_LIMIT = "lane_at_limit", "Lane is at its limit"
     STOCK_BEAT = "stock_beat", "Stock beat is ticking"
     OWNERS_DISAGREE = "owners_disagree", "Beats disagree"
     PEER = "peer", "Peer is unhealthy"
@@ -86,6 +87,7 @@ ADVICE = {
     Cause.NO_WORKER: "Start a worker on that queue, or correct the queue's name.",
     Cause.DEPLOYMENT_SILENT: "Start that deployment's worker, on this database and this broker.",
     Cause.WORKERS_BUSY: "See what the queue's workers are running. Add workers, or give slow jobs their own queue.",
+    Cause.LANE_AT_LIMIT: "Nothing is stuck. Raise the limit in JOBS_LANES, or give the job a longer grace.",
     Cause.LANE_FULL: "See which runs hold the lane's seats. Cancel a stuck one, or add seats in JOBS_LANES.",
     Cause.STOCK_BEAT: "Stop the beat that runs another scheduler. Look for a -S flag, or a worker started with -B.",
     Cause.OWNERS_DISAGREE: "Give JOBS_OWNER the same value in every deployment that shares this database.",

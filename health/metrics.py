@@ -44,6 +44,8 @@ def _processes(snapshot: Snapshot) -> Iterator[Metric]:
         "queue_workers", "Live workers that consume it.", ["queue"], (([q.name], len(q.workers)) for q in queues)
     )
     yield _gauge("lane_seats", "Runs allowed at once.", ["lane"], (([lane.name], lane.seats) for lane in lanes))
+    limited = (([lane.name], lane.is_at_rate or lane.are_partitions_at_limits) for lane in lanes)
+    yield _gauge("lane_at_limit", "Whether its runs wait for its rate, or their partitions' limits.", ["lane"], limited)
 
 
 def _load(kind: str, places: Iterable[Queue | Lane], now: datetime) -> Iterator[Metric]:

@@ -1,7 +1,9 @@
 """Pieces of sentences."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+
+UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 def when(instant: datetime | None) -> str:
@@ -12,6 +14,23 @@ def when(instant: datetime | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(length: float | timedelta | None) -> str:
+    if length is None:
+        return "—"
+    seconds = length.total_seconds() if isinstance(length, timedelta) else length
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.2g} s"
+    parts: list[str] = []
+    rest = round(seconds)
+    for unit, size in UNITS:
+        count, rest = divmod(rest, size)
+        if count or parts:
+            parts.append(f"{count:,} {unit}" * bool(count))
+    return " ".join(parts[:2]).strip()
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:

@@ -19,7 +19,7 @@ import teei.jobs
 from teei.jobs import conf, db, tenant_checks
 from teei.jobs.api.drafts import check_signature
 from teei.jobs.compat.tasks import this_app
-from teei.jobs.policies import registry
+from teei.jobs.policies import lanes, registry
 from teei.jobs.policies.policy import READERS
 from teei.jobs.schedule import entries
 from teei.jobs.text import suggest
@@ -29,8 +29,9 @@ CELERY_OPTIONS = {"base", "exchange", "routing_key", "compression", "delivery_mo
 
 SHAPES: dict[str, tuple[Any, str]] = {
     "JOBS_ARMED": (list | tuple | set | frozenset | str | None, "a list of groups, such as ['*']"),
-    "JOBS_LANES": (Mapping, "a dict of seats, such as {'maintenance': 4}"),
+    "JOBS_LANES": (Mapping, "a dict of seats or limits by lane, such as {'maintenance': 4, 'crm': {'rate': '10/s'}}"),
     "JOBS_TASKS": (Mapping, "a dict of options by task name, such as {'app.tasks.legacy': {'overlap': False}}"),
+    "JOBS_TRACING_HEADERS": (list | tuple, "a list of names or patterns, such as ['x-request-id', 'x-datadog-*']"),
     "JOBS_DEPLOYMENT": (str, "a name"),
     "JOBS_OWNER": (str, "a deployment's name"),
     "JOBS_DATABASE": (str, "an alias in DATABASES"),
@@ -58,6 +59,9 @@ def _settings() -> Iterator[CheckMessage]:
         value = getattr(settings, name, None)
         if hasattr(settings, name) and not (isinstance(value, shape) and _is_sound(name, value)):
             yield Error(f"{name} is {value!r}; it must be {wanted}.", id="teei.E001")
+        elif name == "JOBS_LANES":
+            for lane, limits in lanes.declared().items():
+                yield from (Error(f"In JOBS_LANES[{lane!r}]: {each}", id="teei.E001") for each in limits.problems)
     if not settings.USE_TZ:
         yield Error("Slots are aware times, so USE_TZ must be True.", id="teei.E002")
     try:
@@ -69,10 +73,10 @@ def _settings() -> Iterator[CheckMessage]:
 
 def _is_sound(name: str, value: Any) -> bool:
     match name:
-        case "JOBS_ARMED":
+        case "JOBS_ARMED" | "JOBS_TRACING_HEADERS":
             return all(isinstance(group, str) for group in value or ())
         case "JOBS_LANES":
-            return all(isinstance(lane, str) and type(seats) is int and seats > 0 for lane, seats in value.items())
+            return all(isinstance(lane, str) for lane in value)
         case "JOBS_TASKS":
             return all(isinstance(options, Mapping) for options in value.values())
         case "JOBS_DATABASE":
@@ -126,8 +130,8 @@ def _tasks() -> Iterator[CheckMessage]:
     for name in sorted({*jobs, *conf.tasks()}):
         policy = registry.policy(name)
         problems = list(policy.problems)
-        if policy.lane and policy.lane not in conf.lanes():
-            problems.append(f"Lane {policy.lane!r} is not in JOBS_LANES.{suggest(policy.lane, conf.lanes())}")
+        if policy.lane and policy.lane not in lanes.declared():
+            problems.append(f"Lane {policy.lane!r} is not in JOBS_LANES.{suggest(policy.lane, lanes.declared())}")
         for old in policy.previous_names:
             if name in jobs and registry.policy(old).name != name:
                 problems.append(f"Its previous name {old!r} is still the name of another task.")

@@ -50,6 +50,10 @@ def _forget(**_: Any) -> None:
     key_scope.cache_clear()
 
 
+def tracing_headers() -> list[str]:
+    return list(getattr(settings, "JOBS_TRACING_HEADERS", ()))
+
+
 def deployment() -> str:
     return tidy(getattr(settings, "JOBS_DEPLOYMENT", "default"))
 
@@ -71,15 +75,6 @@ def armed() -> list[str] | None:
 def arms(groups: list[str] | None, group: str) -> bool:
     """Whether a `JOBS_ARMED` value lets `group` run."""
     return bool(groups) and (group == BUILT_IN_GROUP or not {"*", group}.isdisjoint(groups or ()))
-
-
-def lanes() -> dict[str, int]:
-    return {tidy(lane): seats for lane, seats in getattr(settings, "JOBS_LANES", {}).items()}
-
-
-def seats(lane: str) -> int:
-    # A system check names an unknown lane. Until it is fixed, the safest limit applies.
-    return lanes().get(lane, 1)
 
 
 def tasks() -> Mapping[str, Mapping[str, Any]]:

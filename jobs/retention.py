@@ -76,6 +76,10 @@ LEFTOVERS = {
     "action": """at < %(cutoff)s AND NOT EXISTS (SELECT FROM teei_jobs_run WHERE id = c.run_id OFFSET 0) AND NOT (
         verb = 'edit' AND EXISTS (SELECT FROM teei_jobs_cursor WHERE id = c.cursor_id AND periodic_task_id IS NOT NULL)
     )""",
+    "start": "until < statement_timestamp()",
+    "turn": """NOT EXISTS (
+        SELECT FROM teei_jobs_ticket WHERE stream = c.stream AND partition = c.partition AND partition <> '' OFFSET 0
+    )""",
     "pause": "until < %(cutoff)s",
     "jobpause": "until < %(cutoff)s",
     # A count that nobody confirmed is of no use for long.

@@ -11,7 +11,7 @@ from teei.health.admin import incidents, job_list, strips, traffic
 from teei.health.causes import Cause, Severity
 from teei.health.models import Incident
 from teei.health.verdicts import Assessment, Problem, Verdict
-from teei.jobs.reports import history, session, snapshot
+from teei.jobs.reports import history, limits, session, snapshot
 
 NAMED_AT_THE_TOP = 3
 TALLIED = {Severity.CRITICAL: "critical", Severity.WARNING: "with a warning", Severity.OK: "fine"}
@@ -31,6 +31,7 @@ def context(query: QueryDict) -> dict[str, Any]:
         "facts": facts,
         **_headline(assessment, open_incidents),
         **incidents.watchdog(facts.now),
+        "partitions": limits.busiest_partitions(facts.now) if facts.lanes else None,
         "traffic": traffic.context(facts),
         **_tally(listed),
         **jobs,

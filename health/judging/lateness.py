@@ -33,9 +33,18 @@ def lateness(subject: Subject, machinery: Machinery) -> Finding | None:
         return _overdue(subject, owed, obstacle)
     if not work.waiting or (subject.dropped and work.oldest_due and work.oldest_due >= cutoff):
         return _dropped(subject, machinery)
+    if (obstacle := machinery.congestion(subject)).cause == Cause.LANE_AT_LIMIT:
+        return _throttled(subject, owed, obstacle, is_long=owed < cutoff - LONG_RUN)
     if work.running or (subject.marker.last_completed or cutoff) > cutoff:
         return _backlog(subject, owed, machinery)
-    return _overdue(subject, owed, machinery.congestion(subject))
+    return _overdue(subject, owed, obstacle)
+
+
+def _throttled(subject: Subject, owed: datetime, obstacle: Obstacle, is_long: bool) -> Finding:
+    """To wait is what a limit is for. But work may be coming in faster than the limit will ever let it out."""
+    clause = f"it has {_waiting(subject)} waiting since {when(owed)}: {obstacle.clause}"
+    state = State.DEGRADED if is_long else State.HEALTHY if has_run(subject) else State.UNKNOWN
+    return Finding(state, Severity.WARNING, obstacle.cause, clause, obstacle, quiet=not is_long)
 
 
 def _unsendable(subject: Subject) -> Finding:
@@ -116,7 +125,7 @@ def _dropped(subject: Subject, machinery: Machinery) -> Finding | None:
     if dropped.last < machinery.staffed_since:
         # Beat or the workers were away then, which was an incident of its own. They have yet to meet a slot.
         return Finding(state, Severity.WARNING, Cause.ALWAYS_LATE, clause, quiet=True)
-    if (obstacle := machinery.congestion(subject)).cause == Cause.LANE_FULL:
+    if (obstacle := machinery.congestion(subject)).cause in (Cause.LANE_FULL, Cause.LANE_AT_LIMIT):
         return Finding(state, Severity.CRITICAL, obstacle.cause, f"{clause}: {obstacle.clause}", obstacle)
     return Finding(state, Severity.CRITICAL, Cause.ALWAYS_LATE, clause)
 

@@ -7,10 +7,10 @@ from functools import cache
 from teei.health.causes import Cause, Severity
 from teei.health.judging import database
 from teei.health.judging.findings import Obstacle
-from teei.health.wording import count, listed, when
+from teei.health.wording import count, duration, listed, when
 from teei.jobs import conf
 from teei.jobs.reports import Node
-from teei.jobs.reports.snapshot.facts import STRAYS_MATTER_FOR, Snapshot, Subject
+from teei.jobs.reports.snapshot.facts import STRAYS_MATTER_FOR, Lane, Snapshot, Subject
 from teei.jobs.text import suggest
 
 #: A standby that has not taken over this long after the lease ran out is not going to.
@@ -49,7 +49,11 @@ class Machinery:
 
     def congestion(self, subject: Subject) -> Obstacle:
         """Why a run waits although a live worker would take it."""
-        if (lane := self.snapshot.lanes.get(subject.policy.lane)) and lane.full:
+        lane = self.snapshot.lanes.get(subject.policy.lane)
+        if lane and (limit := _limit_reached(lane)):
+            clause = f"lane {lane.name!r} is {limit}"
+            return Obstacle(Cause.LANE_AT_LIMIT, clause, f"limit:{lane.name}", f"Lane {lane.name}")
+        if lane and lane.full:
             clause = f"lane {lane.name!r} is full, with {count(lane.running, 'run')} running and {lane.waiting} waiting"
             return Obstacle(Cause.LANE_FULL, clause, f"lane:{lane.name}", f"Lane {lane.name}")
         if not subject.queue:
@@ -160,3 +164,12 @@ class Machinery:
         seen = f" (the last, {gone[0].name}, was seen at {when(gone[0].last_seen)})" if gone else ""
         clause = f"no worker is running{seen}"
         return Obstacle(Cause.NO_WORKER, clause, "workers", "Workers", summary=clause)
+
+
+def _limit_reached(lane: Lane) -> str:
+    if lane.is_at_rate and (rate := lane.limits.rate):
+        needs = duration(lane.waiting * rate.seconds / rate.starts)
+        return f"at its rate of {rate}, and needs about {needs} for the {count(lane.waiting, 'run')} waiting"
+    if lane.are_partitions_at_limits and not lane.full:
+        return f"holding {count(lane.waiting, 'run')} back, as each partition gets only {lane.limits.of_each}"
+    return ""

@@ -29,6 +29,7 @@ class Migration(migrations.Migration):
                     ("deployment_silent", "Deployment not answering"),
                     ("workers_busy", "Workers are busy"),
                     ("lane_full", "Lane is full"),
+                    ("lane_at_limit", "Lane is at its limit"),
                     ("stock_beat", "Stock beat is ticking"),
                     ("owners_disagree", "Beats disagree"),
                     ("peer", "Peer is unhealthy"),

@@ -9,6 +9,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
+from teei.health.wording import UNITS, duration
+
 register = template.Library()
 
 LABELS = {
@@ -28,7 +30,6 @@ TONES = {
 }
 TONE_OF = {state: tone for tone, states in TONES.items() for state in states}
 ICONS = {"paused": "paused", "unknown": "unknown", "uncertain": "unknown", "waiting": "waiting"}
-UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 @register.filter
@@ -59,22 +60,7 @@ def _badge(tone: str, picture: str, text: str) -> str:
     return format_html('<span class="teei-badge teei-{}">{}{}</span>', tone, icon(picture), text)
 
 
-@register.filter
-def duration(length: float | timedelta | None) -> str:
-    if length is None:
-        return "—"
-    seconds = length.total_seconds() if isinstance(length, timedelta) else length
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
-    if seconds < 10:
-        return f"{seconds:.2g} s"
-    parts: list[str] = []
-    rest = round(seconds)
-    for unit, size in UNITS:
-        count, rest = divmod(rest, size)
-        if count or parts:
-            parts.append(f"{count:,} {unit}" * bool(count))
-    return " ".join(parts[:2]).strip()
+register.filter(duration)
 
 
 @register.filter

@@ -30,7 +30,7 @@ CHAIN = (
     (Cause.NO_OWNER, Cause.OWNER_BEHIND),
     (Cause.BROKER_DOWN,),
     (Cause.NO_WORKER, Cause.DEPLOYMENT_SILENT),
-    (Cause.WORKERS_BUSY, Cause.LANE_FULL, Cause.ARMED_UNEVENLY),
+    (Cause.WORKERS_BUSY, Cause.LANE_FULL, Cause.LANE_AT_LIMIT, Cause.ARMED_UNEVENLY),
     (Cause.BACKLOG, Cause.ALWAYS_LATE),
 )
 PLACE: dict[str, int] = {cause: place for place, causes in enumerate(CHAIN) for cause in causes}

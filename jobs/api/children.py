@@ -61,8 +61,10 @@ def call_of(a_job: Any, caller: str) -> Request:
     call = a_job if isinstance(a_job, Request) else Request(a_job)
     if not registry.is_job(call.task):
         raise FlowError(f"{caller} takes a job, or a_job.using(...), without calling it. This is {a_job!r}.")
-    if call.key is not None:
-        raise FlowError(f"{caller} takes no key: a child belongs to this run alone. Identify it with using(name=...).")
+    if call.key is not None or call.debounce is not None:
+        raise FlowError(
+            f"{caller} takes no key or debounce: a child belongs to this run alone. Name it with using(name=...)."
+        )
     return call
 
 

@@ -11,16 +11,22 @@ from django.utils import timezone
 from kombu.utils.json import loads
 
 from teei.jobs import db
+from teei.jobs.db import tenants
 from teei.jobs.delivery import context
 from teei.jobs.delivery.messages import Message
+from teei.jobs.effects import keys
 from teei.jobs.ledger.open import Draft
 from teei.jobs.models import Origin
 from teei.jobs.policies import registry
+from teei.jobs.policies.policy import Policy
 from teei.jobs.text import summary
 from teei.jobs.worker.attempt import current
 
 #: About 300 years, in seconds. Past that a time is a mistake, and near what cannot be stored or shown.
 FARTHEST = 1e10
+LONGEST_PARTITION = 200
+
+_AS_JSON = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,9 @@ class Request:
     _max_late: float | None = None
     _through_base: bool = True
     name: Any = None
+    partition: Any = None
+    debounce: Any = None
+    priority: int = 0
 
     def draft(self, args: Any, kwargs: Any) -> Draft:
         draft = draft_of(self.task, Origin.ENQUEUE, args, kwargs, taken=bool(self.task.app.conf.task_always_eager))
@@ -41,6 +50,11 @@ class Request:
         if self._max_late is None and not draft.policy.may_lock_when_sent:  # Skipping it would leave its lock taken.
             draft.max_late = draft.policy.max_late
         draft.slot, draft.delay = when(self.run_after or 0, "run_after")
+        if isinstance(self.priority, bool) or not isinstance(self.priority, int) or abs(self.priority) > 100:
+            raise ValueError(f"priority={self.priority!r} must be a whole number from -100 to 100. Higher goes first.")
+        draft.priority = int(self.priority)
+        if self.partition is not None:
+            draft.partition = _partition(self.partition, draft.policy)
         return draft
 
     def pass_hooks(self, draft: Draft, args: Any, kwargs: Any) -> bool:
@@ -57,13 +71,29 @@ class Request:
         return True
 
 
+def _partition(given: Any, policy: Policy) -> str:
+    if not policy.lane:
+        raise ValueError(f"Partitions take turns in a lane, and {policy.name} has none. Give it one: @job(lane=...).")
+    spelled = keys.text((tenant, given) if (tenant := tenants.scope()) else given)
+    if len(spelled) > LONGEST_PARTITION or not spelled.isprintable():
+        raise ValueError(f"A partition is named in one line of up to {LONGEST_PARTITION} characters, as by an id.")
+    return spelled
+
+
 def draft_of(task: Task, origin: Origin, args: Any, kwargs: dict[str, Any], *, taken: bool = False) -> Draft:
     """A run of a job, with its arguments checked and frozen."""
     db.require_postgresql()
     policy = registry.policy(task.name)
     check_signature(task, args, kwargs)
+    parent = current.get()
+    arguments = frozen(policy, args, kwargs)
+    return Draft(policy, origin, arguments, parent_id=parent.claim.run_id if parent else None, taken=taken)
+
+
+def frozen(policy: Policy, args: Any, kwargs: dict[str, Any]) -> str:
+    """Arguments as they are stored."""
     try:
-        arguments = json.dumps([args, kwargs], allow_nan=False, separators=(",", ":"))
+        arguments = _AS_JSON([args, kwargs])
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(
             f"The arguments of {policy.name} are stored as JSON, and these cannot be: {error}. "
@@ -82,8 +112,7 @@ def draft_of(task: Task, origin: Origin, args: Any, kwargs: dict[str, Any], *, t
             f"The arguments of {policy.name} take {len(arguments):,} bytes, and the limit is {policy.max_bytes:,}. "
             "Store the data in a row and pass its id, or raise max_bytes."
         )
-    parent = current.get()
-    return Draft(policy, origin, arguments, parent_id=parent.claim.run_id if parent else None, taken=taken)
+    return arguments
 
 
 def check_signature(task: Task, args: Any, kwargs: dict[str, Any]) -> None:

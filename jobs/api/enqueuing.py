@@ -1,18 +1,20 @@
 """`a_job.enqueue(...)`: a run stored in the caller's transaction."""
 
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Generic, ParamSpec
+from typing import Any, Generic, ParamSpec
 from uuid import UUID
 
-from teei.jobs.api import here
+from teei.jobs.api import here, many
 from teei.jobs.api.drafts import Request
 from teei.jobs.api.handle import Handle
 from teei.jobs.delivery import context
 from teei.jobs.delivery.sending import send_on_commit
+from teei.jobs.delivery.tracing_headers import untraced
 from teei.jobs.effects import keys, witness
 from teei.jobs.ledger.finish import finish_waiting
-from teei.jobs.ledger.open import Draft, open_runs
+from teei.jobs.ledger.open import Draft, open_debounced, open_runs
 from teei.jobs.models import RunOutcome, Skip
 from teei.jobs.text import storable
 from teei.jobs.worker.attempt import current
@@ -28,7 +30,10 @@ class Call(Request, Generic[P]):
         """Store a run in the caller's transaction."""
         if self.name is not None:
             raise TypeError("name= identifies a child, for run.start. To enqueue a run only once, give it a key=.")
+        if self.key is not None and self.debounce is not None:
+            raise TypeError("key= keeps the first call and debounce= keeps the last, so they cannot go together.")
         draft = self.draft(args, kwargs)
+        debounce = None if self.debounce is None else keys.text(self.debounce)
         eager = draft.taken
         if self.key is not None:
             draft.digest, draft.key = keys.enqueued(self.key), storable(keys.text(self.key), 300)
@@ -43,7 +48,10 @@ class Call(Request, Generic[P]):
             if declined:  # It keeps no key, so that the caller may ask again.
                 draft.taken, draft.digest = True, None
             with witness.present.writing("enqueue", [draft.digest] if draft.digest else []):
-                opened = not holder and open_runs([draft])
+                if debounce and not draft.taken:
+                    opened = (holder := _debounce(draft, debounce)) == draft.id
+                else:
+                    opened = bool(not holder and open_runs([draft]))
             if not opened:
                 return Handle(holder or _holder(draft) or draft.id, created=False)
             if declined:
@@ -55,6 +63,17 @@ class Call(Request, Generic[P]):
         elif not self.run_after:
             send_on_commit(draft.policy, enqueued_on=draft.queue)
         return Handle(draft.id)
+
+    def enqueue_many(self, calls: Iterable[Sequence[Any]], key: Callable[..., keys.Key] | None = None) -> list[Handle]:
+        """Store a run for each tuple of arguments, all or none. `key` is called with each run's arguments."""
+        return many.enqueue(self, calls, key)
+
+
+def _debounce(draft: Draft, key: str) -> UUID:
+    """Returns the run that now has the draft's arguments."""
+    draft.debounce = keys.digest("debounce", (draft.policy.name, untraced(draft.context or "{}"), key))
+    draft.max_late = None  # To skip it would lose the last call.
+    return open_debounced(draft)
 
 
 def _holder(draft: Draft) -> UUID | None:

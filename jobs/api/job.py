@@ -1,5 +1,6 @@
 """What `@job` returns. A job may be declared before Django is set up, so whatever needs models is imported late."""
 
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar
@@ -41,17 +42,24 @@ class Job(_Generic[P, R], Task):
         """Store a run in the caller's transaction."""
         return self.using().enqueue(*args, **kwargs)
 
+    def enqueue_many(self, calls: Iterable[Sequence[Any]], key: "Callable[..., Key] | None" = None) -> "list[Handle]":
+        """Store a run for each tuple of arguments, all or none. `key` is called with each run's arguments."""
+        return self.using().enqueue_many(calls, key)
+
     def using(
         self,
         *,
         key: "Key | None" = None,
         run_after: datetime | timedelta | float | None = None,
         name: "Key | None" = None,
+        partition: "Key | None" = None,
+        debounce: "Key | None" = None,
+        priority: int = 0,
     ) -> "Call[P]":
         """Options for one `enqueue` or `run.start`. A repeated `key` adds no run. A `name` identifies a child."""
         from teei.jobs.api.enqueuing import Call
 
-        return Call(self, key, run_after, name=name)
+        return Call(self, key, run_after, name=name, partition=partition, debounce=debounce, priority=priority)
 
     def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> "Handle | None":  # pyright: ignore
         """Enqueue. None is for the tick of a stock beat beside an owner, which must do nothing."""

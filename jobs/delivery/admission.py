@@ -3,21 +3,24 @@
 - A slot that is due, a run that a person started and a lost run are urgent, and go at once.
 - Any other run is backlog. On each queue a job may have a window of messages, about as many as workers took of it in
   the last second, plus its share of what they prefetch. A queue is first in, first out, so jobs take turns.
-- A lane sends its oldest runs, one for each free seat.
+- A lane sends its oldest runs, as far as its free seats and its rate allow. Its partitions take turns.
+- Among a job's runs, and a lane's, a higher priority goes first.
 """
 
 import json
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypedDict
 from uuid import UUID
 
-from teei.jobs import conf, db
+from teei.jobs import db
 from teei.jobs.db.bookmarks import Bookmarks
 from teei.jobs.delivery import stops
 from teei.jobs.delivery.messages import Message
 from teei.jobs.ledger import children
+from teei.jobs.policies import lanes
 
 #: The most messages of a backlog in one queue, beyond what its workers prefetch.
 LONGEST_QUEUE = 3000
@@ -30,6 +33,8 @@ DISORDER = 2
 #: A worker that has not reported for this many seconds is taken to have lost what it had fetched.
 SILENT_AFTER = 8
 READ_EVERY = 1.0
+#: A high rate opens again at every moment. A sender lets that add up for this many seconds.
+SHORTEST_PAUSE = 0.01
 
 ADMIT = """
 SELECT * FROM teei_jobs_admit_v1(
@@ -44,9 +49,27 @@ WHERE kind = 'worker' AND NOT stopped AND last_seen > statement_timestamp() - %(
 
 WAKE = "SELECT count(teei_jobs_wake_v1(id)) FROM unnest(%(cursors)s::bigint[]) id"
 
-HAS_FLOWS = """
+WHAT_ELSE_WAITS = """
 SELECT (SELECT waits_for FROM teei_jobs_ticket WHERE waits_for IS NOT NULL ORDER BY waits_for LIMIT 1) IS NOT NULL
-    OR EXISTS (SELECT FROM teei_jobs_stop) AS has
+        OR EXISTS (SELECT FROM teei_jobs_stop) AS flows,
+    (SELECT debounce FROM teei_jobs_ticket WHERE debounce IS NOT NULL AND parked ORDER BY debounce LIMIT 1) AS debounced
+"""
+
+WAKE_DEBOUNCED = """
+UPDATE teei_jobs_ticket SET parked = false WHERE run_id = ANY(ARRAY(
+    SELECT t.run_id FROM teei_jobs_ticket t, teei_jobs_state_v1(t, statement_timestamp()) s
+    WHERE t.debounce IS NOT NULL AND t.parked AND s.obstacle IS NULL FOR NO KEY UPDATE OF t SKIP LOCKED
+))"""
+
+# A lane's rate may have opened while its runs were being sent, so that is counted from the look before.
+NEXT_OPENING = """
+SELECT extract(epoch FROM least((
+    SELECT min(a.opens_at) FROM jsonb_each(%(rates)s::jsonb) r, teei_jobs_allowance_v1(r.key, '', r.value, %(since)s) a
+), (
+    SELECT min(u.at) FROM unnest(%(streams)s::text[]) s (name), LATERAL (
+        SELECT at FROM teei_jobs_turn WHERE stream = s.name AND at > statement_timestamp() ORDER BY at LIMIT 1
+    ) u
+)) - statement_timestamp())::float8 AS wait
 """
 
 
@@ -83,7 +106,8 @@ class Fleet:
             for queue, by_job in demand["pace"].items():
                 paces[queue].update(by_job)
         return {
-            "seats": conf.lanes(),
+            "lanes": {name: limits.terms for name, limits in lanes.declared().items()},
+            "unknown_lane": lanes.UNKNOWN.terms,
             "floor": WITHOUT_WORKERS,
             "floors": floors,
             "windows": {queue: windows(by_job) for queue, by_job in paces.items()},
@@ -100,10 +124,25 @@ class Heads(Bookmarks):
     def __init__(self) -> None:
         super().__init__("streams")
 
-    def waits(self) -> list[float]:
-        """Look again. For each stream, the seconds until its first run is due."""
+    def any_is_due(self) -> bool:
+        """Look again."""
         self.look()
-        return [(due_at - self.now).total_seconds() for due_at in self.earliest("streams").values()]
+        return self.has_any_by(self.now, "streams")
+
+    def until_more(self, *, has_sent: bool) -> float:
+        """Seconds until the clock alone lets another run be sent: one falls due, or a rate allows it."""
+        since = self.now
+        if has_sent:
+            self.look()
+        waits = {stream: (at - self.now).total_seconds() for stream, at in self.earliest("streams").items()}
+        soonest = min((wait for wait in waits.values() if wait > 0), default=math.inf)
+        due = {stream: stream.partition("\x1f")[0] for stream, wait in waits.items() if wait <= 0}
+        if streams := [stream for stream, lane in due.items() if lane]:
+            rates = {lane: rate for lane in due.values() if (rate := lanes.of(lane).rate)}
+            (opening,) = db.rows(NEXT_OPENING, rates=json.dumps(rates), streams=streams, since=since)
+            if opening["wait"] is not None:
+                return min(soonest, max(opening["wait"], SHORTEST_PAUSE))
+        return soonest
 
 
 class Parked(Bookmarks):
@@ -118,7 +157,10 @@ class Parked(Bookmarks):
         self.look()
         if cursors := self.starts("parked"):
             db.rows(WAKE, cursors=sorted(map(int, cursors)))
-        if db.call(HAS_FLOWS)[0]["has"]:
+        (waiting,) = db.call(WHAT_ELSE_WAITS)
+        if waiting["debounced"]:
+            db.rows(WAKE_DEBOUNCED)
+        if waiting["flows"]:
             self._repaired_to = children.repair_wake_ups(self._repaired_to)
             stops.carry_out(batches=1)
 

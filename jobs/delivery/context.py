@@ -59,7 +59,8 @@ def leaves_a_trace(policy: Policy) -> bool:
     """Whether the project could notice that the hooks were run for a run that was then not stored."""
     receivers = (*signals.before_task_publish.receivers, *signals.after_task_publish.receivers)
     has_router = not all(isinstance(router, MapRoute) for router in this_app().amqp.routes)
-    return policy.may_lock_when_sent or has_router or len(receivers) > OUR_RECEIVERS
+    has_own_sender = sum("send_task" in vars(base) for base in type(this_app()).__mro__) > 1
+    return policy.may_lock_when_sent or has_router or has_own_sender or len(receivers) > OUR_RECEIVERS
 
 
 def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *, base: bool = True) -> Context:

@@ -58,12 +58,8 @@ class Dispatcher(threading.Thread):
         db.disconnect()
 
     def _send(self) -> float:
-        waits = self._heads.waits()
-        if self._hooks.stuck or any(wait <= 0 for wait in waits):
-            if sending.send_ready(hooks=self._hooks, heads=self._heads) >= sending.BATCH // 2:
-                return 0
-            waits = self._heads.waits()
-        return min([LOOK_EVERY, *(wait for wait in waits if wait > 0)])
+        sent = sending.send_due(sending.BATCH, self._hooks, self._heads)
+        return 0 if sent >= sending.BATCH // 2 else min(LOOK_EVERY, self._heads.until_more(has_sent=bool(sent)))
 
     def _repair(self) -> None:
         now = db.now()

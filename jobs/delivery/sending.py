@@ -42,6 +42,11 @@ def send_ready(most: int = BATCH, hooks: Hooks | None = None, **choice: Any) -> 
     return len(chosen)
 
 
+def send_due(most: int, hooks: Hooks, heads: admission.Heads, **choice: Any) -> int:
+    """`send_ready`, for a thread that asks again and again, and mostly finds that nothing is due."""
+    return send_ready(most, hooks, heads=heads, **choice) if heads.any_is_due() or hooks.stuck else 0
+
+
 def send_now(policy: Policy, *, enqueued_on: str | None = None, most: int = 1) -> None:
     """Send the next run of a job, or fill its lane. A dispatcher would do so within a second, so this never raises.
 

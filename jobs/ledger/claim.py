@@ -9,16 +9,17 @@ from uuid import UUID
 
 from django.db import IntegrityError
 
-from teei.jobs import conf, db
+from teei.jobs import db
 from teei.jobs.ledger import nodes
 from teei.jobs.models import Ticket
 from teei.jobs.models.base import NO_ARGUMENTS
+from teei.jobs.policies import lanes
 from teei.jobs.policies.policy import Policy
 
 CLAIM = """
 SELECT * FROM teei_jobs_claim_v1(
     %(run)s, %(job)s, %(worker)s, %(task_id)s, %(retries)s::int, %(inline)s, %(lease)s, %(limit)s,
-    %(lost_attempts)s::int, %(at_most_once)s, %(lane)s, %(seats)s::int, %(node)s::uuid
+    %(lost_attempts)s::int, %(at_most_once)s, %(lane)s, %(limits)s::jsonb, %(node)s::uuid
 )"""
 
 # A run that must wait for a seat, its turn or a resume goes back among the unsent. Any other message was a duplicate.
@@ -117,22 +118,23 @@ def claim_inline(run_id: UUID, policy: Policy, *, worker: str, in_turn: bool = F
     borrowed = db.connection().in_atomic_block
     try:
         with db.atomic() if borrowed else nullcontext():  # Alone, it is READ COMMITTED whatever the default.
-            claim = _claim(run_id, policy, worker=worker, task_id="", retries=0, inline=not in_turn)
+            claim = _claim(run_id, policy, borrowed, worker=worker, task_id="", retries=0, inline=not in_turn)
     except IntegrityError:
         return None
     return claim and replace(claim, inline=True, borrowed=borrowed)
 
 
-def _claim(run_id: UUID, policy: Policy, **claimant: Any) -> Claim | None:
+def _claim(run_id: UUID, policy: Policy, borrowed: bool = False, **claimant: Any) -> Claim | None:
     terms: dict[str, Any] = {
         "job": policy.name,
         "lane": policy.lane,
         "lost_attempts": policy.lost_attempts or policy.attempts,
         "at_most_once": policy.at_most_once,
     }
-    seats = conf.seats(policy.lane) if policy.lane else None
+    # Inside a caller's transaction, a seat or the lane's lock would hold up every worker until that commits.
+    of_lane = lanes.of(policy.lane).terms_json if policy.lane and not borrowed else None
     node = nodes.this_worker if policy.may_be_challenged and claimant["task_id"] else None
-    limits = {"lease": policy.lease, "limit": policy.time_limit, "seats": seats}
+    limits = {"lease": policy.lease, "limit": policy.time_limit, "limits": of_lane}
     found = db.call(CLAIM, run=run_id, node=node, **limits, **terms, **claimant)
     return Claim(run_id, **terms, **found[0]) if found else None
 

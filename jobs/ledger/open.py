@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import count
 from typing import Any
 from uuid import UUID
 
 from django.conf import settings
+from django.db import IntegrityError
 
 from teei.jobs import db
 from teei.jobs.ledger import children
@@ -18,6 +21,8 @@ from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.policies.routing import chosen_queue, expected_queue
 
+MOST_TRIES = 10
+
 # A run with a key is stored only if the key is new, and a scheduled one only if its slot has no run.
 OPEN = """
 WITH new AS (
@@ -26,7 +31,7 @@ WITH new AS (
         id uuid, job text, cursor_id bigint, parent_id uuid, origin text, slot timestamptz, zone text, key text,
         digest uuid, arguments text, options jsonb, context text, queue text, lane text, "group" text, deployment text,
         exclusive boolean, due_at timestamptz, delay float8, max_late float8, grace float8, taken boolean,
-        urgent boolean, parked boolean
+        urgent boolean, parked boolean, partition text, priority smallint, debounce uuid
     )
 ), keyed AS (
     INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
@@ -35,22 +40,66 @@ WITH new AS (
     ON CONFLICT DO NOTHING RETURNING run_id
 ), opened AS (
     INSERT INTO teei_jobs_run (
-        id, job, cursor_id, parent_id, origin, slot, zone, key, arguments, options, context, created_at
+        id, job, cursor_id, parent_id, origin, slot, zone, key, arguments, options, context, partition, priority,
+        created_at
     )
-    SELECT id, job, cursor_id, parent_id, origin, nominal, zone, key, arguments, options, context, statement_timestamp()
+    SELECT id, job, cursor_id, parent_id, origin, nominal, zone, key, arguments, options, context, partition, priority,
+        statement_timestamp()
     FROM new WHERE digest IS NULL OR id IN (TABLE keyed)
     ON CONFLICT DO NOTHING RETURNING id
 )
 INSERT INTO teei_jobs_ticket (
     run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, urgent, parked,
-    due_at, late_at, answer_by, sent_at
+    partition, priority, debounce, due_at, late_at, answer_by, sent_at
 )
 SELECT id, job, cursor_id, origin, nominal, queue, lane, "group", deployment, exclusive, urgent, parked,
-    coalesce(due_at, nominal), nominal + max_late * interval '1 s',
+    partition, priority, debounce, coalesce(due_at, nominal), nominal + max_late * interval '1 s',
     greatest(due_at, nominal, statement_timestamp()) + grace * interval '1 s',
     CASE WHEN taken THEN statement_timestamp() END
 FROM new JOIN opened USING (id)
 RETURNING run_id
+"""
+
+# Enqueued runs that differ only in their ids, arguments and keys. What they share is read once.
+OPEN_ALIKE = """
+WITH alike AS MATERIALIZED (
+    SELECT *, coalesce(slot, statement_timestamp() + delay * interval '1 s') AS nominal,
+        coalesce((SELECT root FROM teei_jobs_alias WHERE name = alike.job), job) AS root
+    FROM json_to_record(%(alike)s::json) AS alike (
+        job text, parent_id uuid, slot timestamptz, zone text, options jsonb, context text, queue text, lane text,
+        "group" text, deployment text, delay float8, max_late float8, grace float8, partition text, priority smallint
+    )
+), new AS (
+    SELECT * FROM json_to_recordset(%(runs)s::json) AS new (id uuid, arguments text, digest uuid, key text)
+), keyed AS (
+    INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
+    SELECT root, digest, id, statement_timestamp() FROM alike, new WHERE digest IS NOT NULL ORDER BY digest, id
+    ON CONFLICT DO NOTHING RETURNING run_id
+), opened AS (
+    INSERT INTO teei_jobs_run (
+        id, job, parent_id, origin, slot, zone, key, arguments, options, context, partition, priority, created_at
+    )
+    SELECT id, job, parent_id, 'enqueue', nominal, zone, key, arguments, options, context, partition, priority,
+        statement_timestamp()
+    FROM alike, new WHERE digest IS NULL OR id IN (TABLE keyed)
+    RETURNING id
+), ticketed AS (
+    INSERT INTO teei_jobs_ticket (
+        run_id, job, origin, slot, queue, lane, "group", deployment, exclusive, partition, priority,
+        due_at, late_at, answer_by
+    )
+    SELECT id, job, 'enqueue', nominal, queue, lane, "group", deployment, false, partition, priority, nominal,
+        nominal + max_late * interval '1 s', greatest(nominal, statement_timestamp()) + grace * interval '1 s'
+    FROM alike, opened
+)
+SELECT id FROM new WHERE digest IS NOT NULL AND id NOT IN (TABLE keyed)
+"""
+
+# The lock holds off a claim until the new arguments are committed, and nothing else that may happen to a waiting run.
+DEBOUNCE = """
+UPDATE teei_jobs_run SET arguments = %(arguments)s, context = %(context)s
+WHERE id = (SELECT run_id FROM teei_jobs_ticket WHERE debounce = %(debounce)s AND started_at IS NULL FOR KEY SHARE)
+RETURNING id
 """
 
 # An enqueued run keeps what its caller's hooks added. Any other goes through the hooks again, as a new message does.
@@ -65,7 +114,7 @@ WITH new AS (
         outcome = NULL, reason = '', unsettled = false, skip = NULL, until = NULL, completed_at = NULL, ended_at = NULL,
         context = CASE WHEN origin = 'enqueue' THEN context END
     WHERE id = ANY(ARRAY(SELECT id FROM new))
-    RETURNING id, cursor_id, origin, slot, fence, last_attempt
+    RETURNING id, cursor_id, origin, slot, fence, last_attempt, partition, priority
 ), unstopped AS (
     DELETE FROM teei_jobs_stop WHERE run_id = ANY(ARRAY(SELECT id FROM new))
 ), redone AS (
@@ -73,10 +122,10 @@ WITH new AS (
 )
 INSERT INTO teei_jobs_ticket (
     run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, urgent, fence, attempt,
-    due_at, message_id
+    partition, priority, due_at, message_id
 )
 SELECT id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, origin = 'manual', fence,
-    last_attempt + 1, clock_timestamp(), gen_random_uuid()
+    last_attempt + 1, partition, priority, clock_timestamp(), gen_random_uuid()
 FROM new JOIN reopened USING (id) ORDER BY id
 """
 
@@ -112,6 +161,10 @@ class Draft:
     #: What the project's hooks made of its message, and the queue that they chose. A slot gets these when it is sent.
     context: str | None = None
     queue: str = ""
+    partition: str = ""
+    priority: int = 0
+    #: A digest. Of the runs that have it, only one may wait.
+    debounce: str | None = None
     id: UUID = field(default_factory=run_id)
 
     @classmethod
@@ -140,6 +193,9 @@ class Draft:
             "options": self.options or None,
             "context": self.context,
             "queue": self.queue or expected_queue(self.policy, self.options),
+            "partition": self.partition,
+            "priority": self.priority,
+            "debounce": self.debounce,
             "due_at": self.due_at,
             "delay": self.delay,
             "max_late": self.max_late,
@@ -155,6 +211,28 @@ def open_runs(drafts: Sequence[Draft]) -> set[UUID]:
     if not drafts:
         return set()
     return {row["run_id"] for row in db.rows(OPEN, runs=json.dumps([d.record() for d in drafts], default=str))}
+
+
+def open_alike(model: Draft, runs: list[dict[str, Any]]) -> set[UUID]:
+    """Store runs like `model`, each with its own id, arguments, digest and key. Returns those whose key was taken."""
+    alike = json.dumps(model.record(), default=str)
+    return {row["id"] for row in db.rows(OPEN_ALIKE, alike=alike, runs=json.dumps(runs))}
+
+
+def open_debounced(draft: Draft) -> UUID:
+    """Give its arguments to the run that waits with its digest, or else store it. Returns that run."""
+    tries = count(1)
+    while not (found := db.rows(DEBOUNCE, arguments=draft.arguments, context=draft.context, debounce=draft.debounce)):
+        try:
+            with db.atomic() if db.connection().in_atomic_block else nullcontext():
+                open_runs([draft])
+        except IntegrityError as error:  # Another caller has just stored one.
+            if next(tries) == MOST_TRIES:
+                error.add_note("Under REPEATABLE READ, a run with this debounce key is out of sight. Begin again.")
+                raise
+        else:
+            return draft.id
+    return found[0]["id"]
 
 
 def reopen(runs: Sequence[Run]) -> None:

@@ -1,4 +1,4 @@
-"""Admission, stored context, flows and the ledger's functions. Release 1 goes on working: nothing that it uses changes."""
+"""Admission, stored context, flows, limits and the ledger's functions. Release 1 goes on working: nothing that it uses changes."""
 
 import uuid
 from pathlib import Path
@@ -9,7 +9,7 @@ from django.db import migrations, models
 #: A released function is never edited. Its successor gets the next number, so old and new workers run side by side.
 FUNCTIONS = (
     *("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step", "summarise"),
-    *("written", "earliest", "head_start", "await", "refuse"),
+    *("written", "earliest", "head_start", "await", "refuse", "allowance", "spend", "line_up", "take_turns"),
 )
 FOLDER = Path(__file__).parents[1] / "db" / "functions"
 
@@ -23,9 +23,12 @@ ALTER TABLE teei_jobs_ticket ADD COLUMN stream text COLLATE "C" GENERATED ALWAYS
     CASE WHEN sent_at IS NULL AND claimed_at IS NULL AND (NOT parked OR exclusive AND started_at IS NOT NULL) THEN
         lane || E'\x1f' || job || E'\x1f' || queue || E'\x1f' || "group" || E'\x1f' || origin
         || CASE WHEN urgent THEN '!' ELSE '' END
+        || CASE WHEN lane <> '' AND started_at IS NOT NULL THEN '+' ELSE '' END
+        || CASE WHEN lane <> '' AND partition <> '' THEN '#' ELSE '' END
+        || CASE WHEN priority <> 0 THEN priority::text ELSE '' END
     END
 ) STORED, ADD COLUMN writer bigint GENERATED ALWAYS AS (teei_jobs_writer_v1(num_nulls(
-    lane, job, queue, "group", origin, urgent, parked, exclusive, cursor_id,
+    lane, job, queue, "group", origin, urgent, parked, exclusive, cursor_id, partition, priority,
     due_at, late_at, answer_by, sent_at, started_at, claimed_at
 ))) STORED;
 ALTER TABLE teei_jobs_cursor ADD COLUMN writer bigint GENERATED ALWAYS AS (teei_jobs_writer_v1(num_nulls(wake_at))) STORED;
@@ -41,6 +44,13 @@ CREATE INDEX teei_ticket_line ON teei_jobs_ticket (cursor_id, (origin = 'backfil
 CREATE INDEX teei_ticket_parked ON teei_jobs_ticket (cursor_id, (origin = 'backfill'), due_at, run_id) WHERE parked;
 CREATE INDEX teei_ticket_failing ON teei_jobs_ticket (coalesce(cursor_id, 0), job, strikes DESC, started_at)
     WHERE strikes > 0;
+CREATE INDEX teei_ticket_in_turns ON teei_jobs_ticket (stream, partition, due_at, run_id)
+    WHERE stream IS NOT NULL AND partition <> '';
+CREATE INDEX teei_ticket_in_flight ON teei_jobs_ticket (lane, partition)
+    WHERE partition <> '' AND (sent_at IS NOT NULL OR claimed_at IS NOT NULL);
+CREATE UNIQUE INDEX teei_one_per_debounce ON teei_jobs_ticket (debounce, (started_at IS NULL)) WHERE debounce IS NOT NULL;
+CREATE INDEX teei_ticket_debounced ON teei_jobs_ticket (debounce) WHERE debounce IS NOT NULL AND parked;
+ALTER TABLE teei_jobs_turn ALTER stream TYPE text COLLATE "C";
 CREATE INDEX teei_pause_of_group ON teei_jobs_pause ("group") WHERE "group" IS NOT NULL;
 """
 DROP = """
@@ -538,6 +548,50 @@ class Migration(migrations.Migration):
             model_name="child",
             constraint=models.UniqueConstraint(fields=("parent", "number"), name="teei_children_in_order"),
         ),
+        migrations.AddField("run", "partition", models.TextField(db_default="")),
+        migrations.AddField("run", "priority", models.SmallIntegerField(db_default=0)),
+        migrations.AddField("ticket", "partition", models.TextField(db_default="")),
+        migrations.AddField("ticket", "priority", models.SmallIntegerField(db_default=0)),
+        migrations.AddField(
+            "ticket",
+            "debounce",
+            models.UUIDField(help_text="A digest of its job, its context and its debounce key.", null=True),
+        ),
+        migrations.CreateModel(
+            name="Start",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "lane", "partition", "at", blank=True, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("lane", models.TextField()),
+                ("partition", models.TextField(help_text="Empty for the rate of the whole lane.")),
+                ("at", models.DateTimeField()),
+                (
+                    "number",
+                    models.BigIntegerField(
+                        help_text="One more than the last, so two rows tell how many lie between them."
+                    ),
+                ),
+                ("until", models.DateTimeField()),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.CreateModel(
+            name="Turn",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("lane", models.TextField()),
+                ("partition", models.TextField()),
+                ("stream", models.TextField()),
+                ("at", models.DateTimeField()),
+            ],
+            options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
+        ),
+        migrations.AddIndex("turn", models.Index(fields=["stream", "at", "id"], name="teei_turn_in_line")),
+        migrations.AddIndex("turn", models.Index(fields=["lane", "partition"], name="teei_turn_of_partition")),
         migrations.RunPython(create, drop),
         migrations.RunPython(migrations.RunPython.noop, lock),
     ]

@@ -3,6 +3,7 @@ from teei.jobs.models.bulks import Bulk, BulkPart
 from teei.jobs.models.cursors import Cursor, PinnedTable
 from teei.jobs.models.flows import Child, FlowStep, RunProgress, Stop
 from teei.jobs.models.keys import Alias, Key
+from teei.jobs.models.lanes import Start, Turn
 from teei.jobs.models.nodes import Lease, Node
 from teei.jobs.models.runs import Attempt, AttemptOutcome, Origin, Run, RunOutcome, Skip
 from teei.jobs.models.summaries import RunSummary, Setback
@@ -35,9 +36,11 @@ __all__ = [
     "RunSummary",
     "Setback",
     "Skip",
+    "Start",
     "Step",
     "Stop",
     "Submission",
     "Sweep",
     "Ticket",
+    "Turn",
 ]

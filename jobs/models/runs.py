@@ -65,8 +65,9 @@ class AttemptOutcome(models.TextChoices):
 
 def run_id() -> UUID:
     """A version 7 UUID. It starts with the time, so the index grows at one end however long history is."""
-    random = int.from_bytes(os.urandom(10)) & ~(0xF << 76 | 0x3 << 62)
-    return UUID(int=time.time_ns() // 1_000_000 << 80 | 7 << 76 | 2 << 62 | random)
+    milliseconds, rest = divmod(time.time_ns(), 1_000_000)
+    fraction = rest * 4096 // 1_000_000  # It keeps in order the runs that one caller makes for the same time.
+    return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | int.from_bytes(os.urandom(8)) >> 2)
 
 
 class Run(Model):
@@ -83,6 +84,8 @@ class Run(Model):
     arguments = models.TextField(db_default=NO_ARGUMENTS, help_text="[args, kwargs], as JSON.")
     options = models.JSONField(null=True, help_text="Celery's options for its messages.")
     context = models.TextField(null=True, help_text="What the project's hooks made of its message, once they have run.")
+    partition = models.TextField(db_default="")
+    priority = models.SmallIntegerField(db_default=0)
     created_at = models.DateTimeField()
 
     outcome = models.TextField(choices=RunOutcome, null=True)

@@ -44,6 +44,7 @@ WAITS_FOR = {
     "job paused": "It waits for its job to be resumed.",
     "paused": "It waits for its periodic task to be resumed.",
     "overlap": "It waits for another run of its periodic task to end, as they may not overlap.",
+    "debounce": "It waits for the run before it with the same debounce key to end.",
     "unsendable": "Its message cannot be made, and is tried again until it can: {send_error}",
     "children": "It waits for its children, and holds no worker.",
     "sleep": "It sleeps, and holds no worker.",
@@ -94,7 +95,7 @@ class LiveRun:
         if self.obstacle:
             return WAITS_FOR[self.obstacle].format(group=self.group, send_error=self.send_error)
         if self.state == "ready":
-            return "It waits for a seat in its lane." if self.lane else "It waits for its turn to be sent."
+            return "It waits for its turn in its lane." if self.lane else "It waits for its turn to be sent."
         return "No worker has claimed its message yet." if self.state == "sent" else ""
 
 

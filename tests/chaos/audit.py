@@ -1,5 +1,6 @@
 """What the stored rows must show after any series of faults. Each check yields one sentence for each violation."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -149,6 +150,11 @@ def no_healthy_attempt_lost(evidence):
                 f"{attempt.started_at:%T}, was lost at {attempt.ended_at:%T}, though {state}. "
                 f"{attempt.reason} Meanwhile: {meanwhile}"
             )
+
+
+def most_within(times, span):
+    times = sorted(times)
+    return max((bisect_left(times, at + span) - place for place, at in enumerate(times)), default=0)
 
 
 def most_at_once(spans):

@@ -95,7 +95,7 @@ def test_a_job_with_a_bad_option_does_not_run(declare, db):
         ("JOBS_ARMED", True, "must be a list of groups"),
         ("JOBS_ARMED", None, "JOBS_ARMED is not set"),
         ("JOBS_ARMED", ["defualt"], "Did you mean 'default'?"),
-        ("JOBS_LANES", {"pair": 0}, "must be a dict of seats"),
+        ("JOBS_LANES", {"pair": 0}, "seats is 0; it must be a whole number"),
         ("JOBS_DATABASE", "nowhere", "an alias in DATABASES"),
         ("DATABASE_ROUTERS", [SimpleNamespace(db_for_write=lambda _: "other")], "Django writes them to 'other'"),
         ("JOBS_TASKS", {"a.b": {"overlapp": False}}, "Did you mean 'overlap'?"),

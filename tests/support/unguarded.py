@@ -20,6 +20,7 @@ from kombu.utils.json import loads
 
 from teei.jobs import db
 from teei.jobs.effects import fence
+from teei.jobs.policies.lanes import Limits
 
 FENCE = re.compile(r"teei_jobs_fence_v1\(.*?%\(checks_deadline\)s(, %\(is_new\)s)?\)")
 
@@ -121,7 +122,7 @@ REMOVALS = {
     "timing an attempt's end": lambda: edited_function(
         "teei_jobs_release_v1", "clock_timestamp(), attempt_outcome", "statement_timestamp(), attempt_outcome"
     ),
-    "seats": replaced("ledger.claim.conf", mock.Mock(seats=lambda lane: 1000)),
+    "seats": replaced("ledger.claim.lanes", mock.Mock(of=lambda lane: Limits(seats=1000))),
     "one run in a seat": lambda: dropped_index("teei_one_per_seat"),
     "one run for a slot": lambda: dropped_index("teei_one_per_slot"),
     "no overlap": lambda: dropped_index("teei_no_overlap"),
@@ -162,6 +163,17 @@ REMOVALS = {
     "sparing children": edited("retention.PRUNE_RUNS", "c.run_id = r.id AND", "false AND"),
     "sparing uncertain children": replaced("api.children._may_be_redone", lambda _: True),
     "refusing release 1": lambda: edited_function("teei_jobs_refuse_v1", "RAISE check_violation", "RAISE DEBUG"),
+    # Limits
+    "spending a rate": lambda: edited_function("teei_jobs_claim_v1", "t.started_at IS NULL INTO", "false INTO"),
+    "counting one claim at a time": lambda: edited_function("teei_jobs_claim_v1", "pg_advisory_xact_lock(", "("),
+    "a partition's seats": lambda: edited_function("teei_jobs_claim_v1", "terms ->> 'seats_each'", "NULL"),
+    "going to the back": lambda: edited_function("teei_jobs_take_turns_v1", "THEN clock_timestamp()", "THEN its.at"),
+    "order across jobs": lambda: edited_function("teei_jobs_take_turns_v1", "(n = 1 OR", "(true OR"),
+    "putting a turn off": lambda: edited_function("teei_jobs_take_turns_v1", "THEN opening END", "THEN now END"),
+    "holding a debounced run": edited("ledger.open.DEBOUNCE", " FOR KEY SHARE", ""),
+    "one debounced run": lambda: dropped_index("teei_one_per_debounce"),
+    "waiting for the run before": lambda: edited_function("teei_jobs_state_v1", "o.debounce = t.debounce", "false"),
+    "waking debounced runs": edited("delivery.admission.WAKE_DEBOUNCED", "s.obstacle IS NULL", "false"),
     # The owner
     "owner's fence": replaced("owner.lease.GUARD", "SELECT 1"),
     "evicting": replaced("db.end_transactions", lambda tag: None),

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from collections import defaultdict
 
+from teei.jobs.delivery.tracing_headers import untraced
 from teei.jobs.models import Run
 from tests.club.models import Note
 from tests.health.sentry import dsn_of, items
@@ -10,7 +11,7 @@ from tests.jobs.outbox.servers import web_server
 from tests.jobs.sweeps.helpers import members
 
 
-def test_every_attempt_continues_the_trace_of_the_request_that_enqueued_it(cluster):
+def test_every_attempt_continues_the_trace_of_the_request_that_enqueued_it(cluster, settings):
     members(2)
     with web_server() as receiver:
         cluster.settings |= {"RECEIVER": dsn_of(receiver)}
@@ -32,3 +33,10 @@ def test_every_attempt_continues_the_trace_of_the_request_that_enqueued_it(clust
     # The negative controls.
     assert set(noted["without its context"][0]["traces"]).isdisjoint(traces)
     assert sorted(note["keeps_its_span"] for note in noted["thread that shares a scope"]) == [False, True]
+
+    waiting = Run.objects.filter(outcome=None).order_by("created_at")
+    first, second, of_a_tenant, with_an_id = waiting.values_list("context", flat=True)
+    assert first != second
+    assert [untraced(first) == untraced(other) for other in (second, of_a_tenant, with_an_id)] == [True, False, False]
+    settings.JOBS_TRACING_HEADERS = ["x-request-*"]
+    assert untraced(first) == untraced(with_an_id)

@@ -157,6 +157,12 @@ def test_an_entry_that_lists_its_tenants_is_told_what_to_do(settings):
     assert (found.id, "docs/tenants.md" in found.msg) == ("teei.W006", True)
 
 
+@pytest.mark.parametrize("value", ["x-request-id", [1], None])
+def test_tracing_headers_of_the_wrong_shape_are_named(settings, value):
+    settings.JOBS_TRACING_HEADERS = value
+    assert [message.id for message in checks.run_checks(tags=["jobs"]) if "TRACING" in message.msg] == ["teei.E001"]
+
+
 def test_a_project_without_tenants_hears_of_none_and_its_queries_are_left_alone(db):
     assert not [message for message in checks.run_checks(tags=["jobs"]) if "tenant" in message.msg]
     assert connection.execute_wrappers == []

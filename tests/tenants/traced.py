@@ -91,3 +91,6 @@ if __name__ == "__main__":
         parent.delay()
         unguarded.delay()
         Run.objects.filter(pk=child.delay("without its context").id).update(context=None, options=None)
+    for headers in [{}, {}, {"tenant": "acme"}, {"x-request-id": "7"}]:
+        with request():
+            child.apply_async(["later"], headers=headers, countdown=3600)

@@ -55,6 +55,10 @@ BEGIN
     IF t.exclusive THEN
         PERFORM teei_jobs_wake_v1(t.cursor_id);
     END IF;
+    IF t.debounce IS NOT NULL THEN
+        UPDATE teei_jobs_ticket SET parked = false
+        WHERE run_id = (SELECT run_id FROM teei_jobs_ticket WHERE debounce = t.debounce AND parked FOR NO KEY UPDATE SKIP LOCKED);
+    END IF;
 
     -- The summary that health reads. A skip, a cancel, a backfill and a manual run prove nothing.
     the_subject := CASE t.origin WHEN 'schedule' THEN 'cursor:' || t.cursor_id WHEN 'enqueue' THEN 'job:' || t.job END;

@@ -1,10 +1,12 @@
 -- Release 1 knows no flows. It would do their steps again, and prune by age the children that a parent still needs.
+-- Nor does it know rates, partitions, or that a debounced run waits for the one before.
 --
 -- Its claim is the one that leaves `renewed_at` alone. It takes this error for a seat that was gone, and puts the run
 -- back for another worker.
 CREATE FUNCTION teei_jobs_refuse_v1() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF NEW.waiting <> ''
+    IF NEW.waiting <> '' OR NEW.partition <> '' OR NEW.debounce IS NOT NULL
+        OR EXISTS (SELECT FROM teei_jobs_start WHERE lane = NEW.lane AND partition = '')
         OR EXISTS (SELECT FROM teei_jobs_flowstep WHERE run_id = NEW.run_id)
         OR EXISTS (SELECT FROM teei_jobs_child WHERE run_id = NEW.run_id)
         OR EXISTS (SELECT FROM teei_jobs_child WHERE parent_id = NEW.run_id)

@@ -8,8 +8,8 @@ from celery import current_app
 
 from teei.jobs import conf, db
 from teei.jobs.models import Lease, Node
-from teei.jobs.policies import registry
-from teei.jobs.reports import database
+from teei.jobs.policies import lanes, registry
+from teei.jobs.reports import database, limits
 from teei.jobs.reports.session import one_instant
 from teei.jobs.reports.snapshot import queries
 from teei.jobs.reports.snapshot.facts import MOST_COUNTED, Lane, Queue, Snapshot, Subject
@@ -44,7 +44,7 @@ def take(now: datetime | None = None, *, brief: bool = False, keys: Collection[s
             beats=[node for node in nodes if node.kind == Node.Kind.BEAT],
             workers=workers,
             departed=[*map(_readable, gone.defer("tasks", "refused").order_by("-last_seen")[:MOST_DEPARTED])],
-            lanes=_lanes(tickets),
+            lanes=_lanes(tickets, now),
             queues=_queues(tickets, workers, subjects),
             subjects=subjects,
         )
@@ -64,9 +64,11 @@ def _readable(node: Node) -> Node:
     return node
 
 
-def _lanes(tickets: list[Row]) -> dict[str, Lane]:
-    names = {*conf.lanes(), *(row["lane"] for row in tickets)} - {""}
-    return {name: Lane(name, conf.seats(name), **_load(tickets, "lane", name)) for name in sorted(names)}
+def _lanes(tickets: list[Row], now: datetime) -> dict[str, Lane]:
+    names = {*lanes.declared(), *(row["lane"] for row in tickets)} - {""}
+    loads = {name: _load(tickets, "lane", name) for name in sorted(names)}
+    held = limits.holding_back([name for name, load in loads.items() if load["waiting"]], now)
+    return {name: Lane(name, lanes.of(name), **load, **held.get(name, {})) for name, load in loads.items()}
 
 
 def _queues(tickets: list[Row], workers: list[Node], subjects: list[Subject]) -> dict[str, Queue]:

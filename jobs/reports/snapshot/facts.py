@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from teei.jobs.models import Lease, Node, RunSummary
+from teei.jobs.policies.lanes import Limits
 from teei.jobs.policies.policy import Policy
 from teei.jobs.reports.database import Condition
 from teei.jobs.reports.status import TaskStatus
@@ -160,15 +161,23 @@ class Subject(NamedTuple):
 @dataclass(frozen=True)
 class Lane:
     name: str
-    seats: int
+    limits: Limits
     running: int = 0
     waiting: int = 0
     ready: int = 0
     oldest_due: datetime | None = None
+    #: It starts runs as fast as its rate allows.
+    is_at_rate: bool = False
+    #: All that waits in it is held back by the limits of its own partition.
+    are_partitions_at_limits: bool = False
+
+    @property
+    def seats(self) -> int | None:
+        return self.limits.seats
 
     @property
     def full(self) -> bool:
-        return self.running >= self.seats
+        return self.seats is not None and self.running >= self.seats
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Reporter(threading.Thread):
         self._chores: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._revokes: deque[Callable[[], None]] = deque()
         self._woken, self._stopped = threading.Event(), False
-        self._has_news = False
+        self._has_news, self._pause = False, math.inf
         self._hooks = HooksApart()
         self._heads, self._stand_in = admission.Heads(), StandIn()
         self._reporting, self._sending = Outage("report this worker to the database"), Outage("top up the queues")
@@ -99,6 +99,7 @@ class Reporter(threading.Thread):
         while not self._stopped:
             self._woken.clear()
             self._fetched.catch_up()
+            self._pause = math.inf
             if is_time := self._has_news or time.monotonic() >= report_at:
                 report_at, self._has_news = time.monotonic() + REPORT_EVERY, False
             self._survive(self._reporting, self._report if is_time else self._run_chores)
@@ -108,7 +109,8 @@ class Reporter(threading.Thread):
                 self._survive(self._sending, self._top_up)
             else:
                 self._stand_in.trust_the_owner()
-            self._woken.wait(TOP_UP_EVERY if self._fetched.is_flowing else max(0, report_at - time.monotonic()))
+            usual = TOP_UP_EVERY if self._fetched.is_flowing else max(0, report_at - time.monotonic())
+            self._woken.wait(min(usual, self._pause))
         with suppress(*db.OUTAGE):
             self._presence.leave()
         self._hooks.stop()
@@ -162,10 +164,11 @@ class Reporter(threading.Thread):
             vouch(alive, self._consumer.hostname)
 
     def _top_up(self) -> None:
-        if any(wait <= 0 for wait in self._heads.waits()) or self._hooks.stuck:
-            itself = {self._presence.id: (self._queues, self._fetched.demand)}
-            choice = {"queues": self._queues, "enqueued_only": not self._stand_in.is_needed}
-            sending.send_ready(admission.LONGEST_QUEUE, self._hooks, own=itself, heads=self._heads, **choice)
+        itself = {self._presence.id: (self._queues, self._fetched.demand)}
+        choice = {"queues": self._queues, "enqueued_only": not self._stand_in.is_needed}
+        sent = sending.send_due(admission.LONGEST_QUEUE, self._hooks, self._heads, own=itself, **choice)
+        if self._stand_in.is_needed:  # Else the owner keeps the time.
+            self._pause = self._heads.until_more(has_sent=bool(sent))
         self._sending.ended()
 
     @staticmethod
