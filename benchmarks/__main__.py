@@ -9,7 +9,7 @@ from benchmarks import report
 from benchmarks.rig import Rig
 
 # Growth comes last, as it leaves ten million runs behind.
-WORKS = ("jobs", "sweeps", "flows", "burst", "latency", "idle", "recovery", "backlog", "snapshot", "growth")
+WORKS = ("jobs", "sweeps", "flows", "limits", "burst", "latency", "idle", "recovery", "backlog", "snapshot", "growth")
 
 
 def main():

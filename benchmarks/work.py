@@ -20,6 +20,11 @@ def own_key(run):
     run.once(run.id, Note.write, str(run.id))
 
 
+@job(lane="crm")
+def limited(run, key):
+    run.once(key, Note.write, key)
+
+
 @shared_task
 def small_plain(key=""):
     Note.write(key)

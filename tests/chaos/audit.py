@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import chain
 
 from teei.jobs import db
 from teei.jobs.models import Attempt, Cursor, Run
@@ -130,6 +131,9 @@ def no_overlap(evidence):
         claimed = [attempts[run.id] for run in evidence.runs if run.cursor_id == cursor.pk and attempts[run.id]]
         if most_at_once((own[0].started_at, own[-1].ended_at) for own in claimed) > 1:
             yield f"two runs of {cursor} were under way at once"
+    debounced = [attempts[run.id] for run in evidence.runs if run.job == workload.debounced.name and attempts[run.id]]
+    if most_at_once((own[0].started_at, own[-1].ended_at) for own in debounced) > 1:
+        yield "two runs with one debounce key were under way at once"
 
 
 def no_lane_exceeded(evidence):
@@ -137,6 +141,18 @@ def no_lane_exceeded(evidence):
     most = most_at_once((each.started_at, each.ended_at) for each in evidence.attempts if each.run_id in laned)
     if most > workload.SEATS:
         yield f"{most} attempts ran at once in a lane of {workload.SEATS}"
+
+
+def no_rate_or_partition_exceeded(evidence):
+    attempts, partitions = evidence.attempts_by_run(), defaultdict(list)
+    for run in (run for run in evidence.runs if run.job == workload.metered.name and attempts[run.id]):
+        partitions[run.partition].append(attempts[run.id])
+    for name, runs in {**partitions, "": list(chain(*partitions.values()))}.items():
+        started = most_within((own[0].started_at for own in runs), timedelta(seconds=1))
+        if started > (workload.RATE_EACH if name else workload.RATE):
+            yield f"{started} runs of {name or 'the lane'} started in one second"
+        if name and most_at_once((each.started_at, each.ended_at) for each in chain(*runs)) > 1:
+            yield f"two runs of partition {name} ran at once"
 
 
 def no_healthy_attempt_lost(evidence):
@@ -174,6 +190,7 @@ CHECKS = (
     no_flow_out_of_order,
     no_overlap,
     no_lane_exceeded,
+    no_rate_or_partition_exceeded,
     no_healthy_attempt_lost,
 )
 

@@ -39,11 +39,16 @@ class Customers(threading.Thread):
     def _order(self, number):
         regrets = number % 7 == 6
         with db.atomic():
-            handles = self._enqueue(number)
+            handles = [*self._enqueue(number), *self._enqueue_with_limits(number)]
             for handle in handles:
                 db.rows("INSERT INTO chaos_order VALUES (%(run)s)", run=handle.id)
             transaction.set_rollback(regrets)
-        (self.withdrawn if regrets else self.accepted).update(handle.id for handle in handles)
+        (self.withdrawn if regrets else self.accepted).update(handle.id for handle in handles if handle.created)
+
+    def _enqueue_with_limits(self, number):
+        yield workload.debounced.using(debounce="page", run_after=2).enqueue(number)
+        for partition in "abc" if number % 12 == 0 else ():
+            yield from workload.metered.using(partition=partition).enqueue_many(zip(range(3)))
 
     def _enqueue(self, number):
         if number % 12 == 3:

@@ -41,7 +41,8 @@ class Host(Cluster):
 
     def start(self, kind, module_and_arguments, settings):
         if self.is_old:
-            settings = {**settings, "CELERY_IMPORTS": [workload.__name__]}
+            lanes = {name: it if isinstance(it, int) else it["seats"] for name, it in workload.LANES.items()}
+            settings = {**settings, "CELERY_IMPORTS": [workload.__name__], "JOBS_LANES": lanes}
         name, command = f"{kind}-{next(self._numbers)}", [sys.executable, "-m", *module_and_arguments]
         member = Process(
             self, name, command, {**self.environment(settings), "PYTHONPATH": str(self.root)}, self._folder

@@ -47,7 +47,22 @@ def history():
     return history
 
 
+def metered(history, partitions, apart, lasts):
+    for number, partition in enumerate(partitions):
+        run_id, at = uuid4(), 1 + number * apart
+        ran(history, workload.metered, at, f"metered {run_id}", until=at + lasts, id=run_id, partition=partition)
+
+
+def debounced(history):
+    for version in (1, 2):
+        ran(history, workload.debounced, 1, f"version {version}", arguments=f"[[{version}],{{}}]")
+
+
 SPOILERS = [
+    ("no rate or partition exceeded", lambda history: metered(history, "abcde", 0.2, 0.15)),
+    ("no rate or partition exceeded", lambda history: metered(history, "aaa", 0.2, 0.15)),
+    ("no rate or partition exceeded", lambda history: metered(history, "aa", 2, 3)),
+    ("no overlap", debounced),
     ("no flow out of order", lambda history: history.effects[-1].update(committed_at=second(1.5))),
     ("slots accounted for", lambda history: history.runs.pop(2)),
     ("slots accounted for", lambda history: history.runs.append(history.runs[2])),

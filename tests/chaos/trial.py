@@ -12,6 +12,7 @@ from statistics import mean
 
 from django.core.management import call_command
 from django.db.models import Q
+from django.test import override_settings
 
 from teei.jobs import db
 from teei.jobs.models import Cursor, Ticket
@@ -49,6 +50,7 @@ class Trial:
         settings = {
             "CELERY_BEAT_SCHEDULE": workload.schedule(),
             "CELERY_IMPORTS": [workload.__name__, "tests.faults.unguarded"],
+            "JOBS_LANES": workload.LANES,
             "WITHOUT": {"fence"}.intersection(options.without),
         }
         self._stage = Stage(servers, folder, settings, self._release_1)
@@ -62,7 +64,7 @@ class Trial:
         """Returns the number of violations."""
         options = self._options
         faults = series(options.faults - 1, options.seed, options.kinds, options.deploy)
-        with closing(self._stage):
+        with closing(self._stage), override_settings(JOBS_LANES=workload.LANES):
             self._prepare()
             if any(fault.kind == "promote_standby" for fault in faults):
                 self._servers.database.build_standby()

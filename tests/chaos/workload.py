@@ -26,6 +26,9 @@ CREATE TRIGGER noted AFTER UPDATE OF sent_at ON teei_jobs_ticket
 """
 MEMBERS, SPAN = 12, 4
 LANE, SEATS = "pair", 2
+#: Starts in a second, of the whole lane and of one partition.
+RATE, RATE_EACH = 4, 2
+LANES = {LANE: SEATS, "metered": {"seats": 3, "rate": f"{RATE}/s", "seats_each": 1, "rate_each": f"{RATE_EACH}/s"}}
 #: Faults come so thickly that three attempts in a row can be lost, and a run that gave up would prove nothing.
 PATIENT = {"attempts": 100, "backoff": 0.2}
 
@@ -74,6 +77,16 @@ def punctual(run):
 def laned(run, fact):
     """Two runs are given each fact, and race for its key."""
     write_once(run, f"fact {fact}")
+
+
+@job(**PATIENT, lane="metered")
+def metered(run, _):
+    run.once(run.id, write, run, f"metered {run.id}")
+
+
+@job(**PATIENT)
+def debounced(run, version):
+    write_once(run, f"version {version}")
 
 
 @job(**PATIENT)
@@ -189,8 +202,10 @@ def owed(run, members):
             return [f"fact {run.arguments.strip('[]{},')}"]
         case "unkeyed":
             return [f"step {step} of {run.id}, attempt {run.last_attempt}" for step in (1, 2)]
-        case "bulk":
-            return [f"bulk {run.id}"]
+        case "bulk" | "metered" as name:
+            return [f"{name} {run.id}"]
+        case "debounced":  # By the arguments that it has in the end, so those of a call that was lost are missed.
+            return [f"version {run.arguments.strip('[]{},')}"]
         case "parent":
             return [f"letter from {run.id}"]
         case "outside_call":

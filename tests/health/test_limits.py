@@ -39,8 +39,8 @@ def test_a_lane_at_its_limit_is_shown_then_alerted_and_is_stuck_once_it_could_go
     now = two_of_five(**{limit: "2 a day"})
     verdict = scene.verdict(push, now + 10 * MINUTE)
     assert (gist(verdict), sentence in verdict.reason) == (("healthy", "warning", AT_LIMIT), True)
-    assert scene.assess(now + 10 * MINUTE).concerns() == []
-    assert [(each.cause, each.name) for each in scene.assess(now + 2 * HOUR).concerns()] == [(AT_LIMIT, "Lane crm")]
+    for later, is_quiet in ((10 * MINUTE, True), (2 * HOUR, False)):
+        assert [(each.name, each.quiet) for each in scene.assess(now + later).concerns()] == [("Lane crm", is_quiet)]
     assert gist(scene.verdict(push, now + 25 * HOUR)) == ("overdue", "critical", "workers_busy")
 
 

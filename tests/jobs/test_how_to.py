@@ -1,4 +1,4 @@
-"""The examples in docs/how-to.md, docs/testing.md and docs/flows.md, run as they are printed."""
+"""The examples in docs/how-to.md, the pages that it leads to, and docs/testing.md, run as they are printed."""
 
 import re
 import sys
@@ -18,7 +18,10 @@ from teei.jobs.models import Run, Ticket
 from teei.jobs.testing import assert_once, enqueued, run_job
 
 DOCS = Path(__file__).parents[2] / "docs"
-HOW_TO, TESTING, FLOWS = (DOCS.joinpath(name).read_text() for name in ("how-to.md", "testing.md", "flows.md"))
+HOW_TO = "".join(
+    DOCS.joinpath(f"{name}.md").read_text() for name in ("how-to", "sweeps", "enqueuing", "limits", "upkeep")
+)
+TESTING, FLOWS = (DOCS.joinpath(name).read_text() for name in ("testing.md", "flows.md"))
 NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -106,6 +109,32 @@ def test_the_lane_example_runs_in_its_lane(club, worker):
     assert Ticket.objects.get().lane in club.JOBS_LANES
     worker.run_due()
     assert club.Booking.objects.get().state == "held"
+
+
+def test_only_the_last_move_is_announced(club):
+    (booking,) = book(club, 1)
+    for hours in (2, 3):
+        club.move(booking, NOON + timedelta(hours=hours))
+    (waiting,) = enqueued(club.announce)
+    run_job(club.announce, args=waiting.args)
+    assert club.Entry.objects.get().text == "Moved to 15:00"
+
+
+def test_all_holds_are_released_once_and_an_urgent_one_first(club, worker):
+    *_, last = book(club, *range(40))
+    assert [sum(each.created for each in club.release_all()) for _ in range(2)] == [40, 0]
+    club.release_now(last)
+    worker.run_due()
+    assert list(club.Entry.objects.order_by("pk").values_list("booking", flat=True)).index(last.pk) < 39
+
+
+def test_a_customers_payments_are_checked_in_order(club, worker):
+    bookings = book(club, 1) + book(club, 1)
+    club.Booking.objects.filter(pk=bookings[1].pk).update(starts_at=NOON)
+    club.bank.status.side_effect = lambda pk, timeout: "paid"
+    club.check_payments_of(bookings[0].email)
+    worker.run_due()
+    assert [call.args[0] for call in club.bank.status.call_args_list] == [bookings[1].pk, bookings[0].pk]
 
 
 def test_a_refund_whose_worker_dies_is_left_to_a_person(club, worker):

@@ -36,6 +36,8 @@ def without_a_run(booking: int) -> None: ...
 def right(run: Run, user: User) -> None:
     assert_type(remind.enqueue(1, loudly=True), Handle)
     assert_type(remind.using(key=("a", 1, date.max), run_after=5).enqueue(booking=1), Handle)
+    assert_type(expire.using(partition=user.pk, debounce=("page", 1), priority=-5).enqueue(1), Handle)
+    assert_type(expire.enqueue_many(((n,) for n in range(3)), key=lambda n: n), list[Handle])
     assert_type(expire.delay(1), Handle)
     assert_type(remind(1), str)
     assert_type(expire(1), int)
@@ -66,6 +68,10 @@ def wrong(run: Run, user: User) -> None:
     remind.using(key="a").enqueue("text")  # wrong
     remind.using(key=1.5)  # wrong
     remind.using(run_after="soon")  # wrong
+    remind.using(partition=user)  # wrong
+    remind.using(debounce=1.5)  # wrong
+    remind.using(priority="high")  # wrong
+    expire.enqueue_many([1, 2])  # wrong
     remind.delay("text")  # wrong
     remind("text")  # wrong
     run.once("key", greet, "text")  # wrong

@@ -33,7 +33,9 @@ BEGIN
                 bool_and(h.started_at IS NULL) AS is_new, array_agg(h.queue) AS queues, array_agg(h.job) AS jobs,
                 array_agg(h.priority::int) AS priorities, array_agg(h.due_at) AS firsts,
                 array_agg(CASE WHEN NOT in_turns THEN h.stream END) AS streams,
-                array_agg(CASE WHEN in_turns THEN h.stream END) AS streams_in_turns, bool_or(in_turns) AS has_turns,
+                -- An argument's collation would become that of the function's every text, and shut it out of indexes.
+                array_agg(CASE WHEN in_turns THEN h.stream COLLATE "default" END) AS streams_in_turns,
+                bool_or(in_turns) AS has_turns,
                 max(h.priority) AS priority, min(first) AS first,
                 max(h.priority) FILTER (WHERE NOT in_turns) AS rival_priority,
                 (array_agg(h.due_at ORDER BY h.priority DESC, h.due_at) FILTER (WHERE NOT in_turns))[1] AS rival_at
