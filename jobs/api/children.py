@@ -234,10 +234,10 @@ def _identity(job: str, name: str, digest: UUID) -> tuple[str, UUID]:
 
 
 def _may_be_redone(run: Run) -> bool:
-    """It may have been live at the retry, and have ended since. What was cut off may have had its one effect."""
-    was_cut_off = run.outcome == RunOutcome.CANCELLED and run.started_at and registry.policy(run.job).at_most_once
+    """It may have been live at the retry, and have ended since."""
+    has_had_its_chance = run.started_at and run.outcome != RunOutcome.FAILED and registry.policy(run.job).at_most_once
     is_whole = run.outcome == RunOutcome.SUCCEEDED and (run.result_json or not run.completed_at)
-    return not (was_cut_off or is_whole or run.outcome == RunOutcome.UNCERTAIN)
+    return not (has_had_its_chance or is_whole or run.outcome == RunOutcome.UNCERTAIN)
 
 
 def _some(children: int) -> str:

@@ -72,7 +72,8 @@ class Flow:
         spans = self._steps.call(name or step, choose, FlowStep.Kind.SPREAD)["spans"]
         calls: Any = ((name and f"{name[:180]} {number}", (span, *args), {}) for number, span in enumerate(spans, 1))
         handles = self._children.start(call, calls)
-        return self._children.wait(handles, on_error) if handles else []
+        # With no span it still waits, and so notices if changed arguments have made it choose afresh.
+        return self._children.wait(handles, on_error) if handles or not name else []
 
     def _name_of_spread(self, call: Request, args: Any) -> str:
         """Stored spans depend on this exact recipe. They are found under the job's previous names too."""

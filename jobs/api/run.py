@@ -86,7 +86,7 @@ class Run:
         """Commit the key and what `fn` writes together. False if the key was committed before."""
         with fence.transaction(self._claim, [keys.effect(key)], is_new=True) as fresh:
             if fresh:
-                functions.call(fn, *args, **kwargs)
+                self._attempt.do_whole(lambda: functions.call(fn, *args, **kwargs))
         return bool(fresh)
 
     @contextmanager

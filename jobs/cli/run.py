@@ -5,6 +5,7 @@ end, and those of its children that no worker takes are run here.
 """
 
 import json
+import signal
 import traceback
 from argparse import ArgumentParser
 from typing import Any
@@ -63,7 +64,7 @@ def handle(command: BaseCommand, name: str, enqueue: bool, force: bool, **option
     except KeyboardInterrupt:
         if Run.objects.filter(pk=draft.id, outcome=None).exists():
             command.stderr.write(f"Run {draft.id} is left to the workers. To end it: jobs stop {draft.id}")
-        raise
+        raise SystemExit(128 + signal.SIGINT) from None
     except Exception as error:
         if Run.objects.filter(pk=draft.id, outcome=None, ticket__started_at=None).exists():
             operations.cancel(draft.id, **{**common.signature(options), "why": "Another run was under way."})

@@ -22,13 +22,14 @@ MOST_STEPS = 10_000
 LONGEST_NAME = 200
 
 STORED = """
-SELECT name, kind, result_json, ended_at <= statement_timestamp() OR kind <> 'sleep' AS is_over
+SELECT name, kind, result_json, degraded, ended_at <= statement_timestamp() OR kind <> 'sleep' AS is_over
 FROM teei_jobs_flowstep WHERE run_id = %(run)s
 """
 
 STORE = """
-INSERT INTO teei_jobs_flowstep (run_id, name, kind, fence, result_json, started_at, ended_at)
-SELECT %(run)s, %(name)s, %(kind)s, %(fence)s, %(result)s, statement_timestamp() - %(took)s * interval '1 s',
+INSERT INTO teei_jobs_flowstep (run_id, name, kind, fence, result_json, degraded, started_at, ended_at)
+SELECT %(run)s, %(name)s, %(kind)s, %(fence)s, %(result)s, %(degraded)s,
+    statement_timestamp() - %(took)s * interval '1 s',
     coalesce(%(until)s::timestamptz, statement_timestamp() + %(lasts)s * interval '1 s')
 WHERE teei_jobs_fence_v1(%(run)s, %(fence)s::int, %(checks_deadline)s) RETURNING 1
 """
@@ -43,6 +44,7 @@ class Stored(NamedTuple):
     kind: str
     result_json: str
     is_over: bool
+    degraded: str = ""
 
 
 def name_of(name: Any, caller: str) -> str:
@@ -76,9 +78,10 @@ class Steps:
             if is_new:
                 began = time.monotonic()
                 with self._announce(name), fence.transaction(self._claim, is_new=True):
-                    result = self._as_json(name, work())
+                    value, degraded = self._turn.attempt.do_whole(work)
+                    result = self._as_json(name, value)
                     fence.require_intact()
-                    self._store(name, FlowStep.Kind.STEP, result, took=time.monotonic() - began)
+                    self._store(name, FlowStep.Kind.STEP, result, degraded, took=time.monotonic() - began)
                 self._note(name, FlowStep.Kind.STEP, result)
         return json.loads(self.stored[name].result_json)
 
@@ -88,10 +91,10 @@ class Steps:
                 began = time.monotonic()
                 with self._announce(name):
                     with fence.outside_work(self._claim):
-                        value = work()
+                        value, degraded = self._turn.attempt.do_whole(work)
                     # A spread's spans are bounded by the number of children.
                     result = json.dumps(value) if kind == FlowStep.Kind.SPREAD else self._as_json(name, value)
-                    self._store(name, kind, result, took=time.monotonic() - began)
+                    self._store(name, kind, result, degraded, took=time.monotonic() - began)
                 self._note(name, kind, result)
         return json.loads(self.stored[name].result_json)
 
@@ -128,6 +131,8 @@ class Steps:
         if not stored and self._turn.is_over:
             raise OutOfBudget
         self._used.add(name)
+        for reason in stored.degraded.splitlines() if stored else ():
+            self._turn.attempt.degrade(reason)
         try:
             yield not stored
         except Exception:
@@ -149,13 +154,10 @@ class Steps:
             )
         return text
 
-    def _store(
-        self, name: str, kind: str, result: str, *, took: float = 0, until: Any = None, lasts: float = 0
-    ) -> None:
+    def _store(self, name: str, kind: str, result: str, degraded: str = "", **times: Any) -> None:
         with blame.ours():
-            fence.statement(
-                self._claim, STORE, name=name, kind=str(kind), result=result, took=took, until=until, lasts=lasts
-            )
+            times = {"took": 0, "until": None, "lasts": 0, **times}
+            fence.statement(self._claim, STORE, name=name, kind=str(kind), result=result, degraded=degraded, **times)
 
     def _note(self, name: str, kind: str, result: str) -> None:
         self.stored[name] = Stored(kind, result, is_over=kind != FlowStep.Kind.SLEEP)

@@ -59,7 +59,8 @@ def end_attempt(claim: Claim, result: AttemptResult, policy: Policy | None = Non
     if result.how in (AttemptOutcome.SUCCEEDED, AttemptOutcome.DEGRADED, AttemptOutcome.CANCELLED):
         return finish(claim, result, RunOutcome(result.how))
     if result.how == AttemptOutcome.STOPPED:
-        return _let_go(claim, result)
+        was_broken_off = claim.at_most_once and not claim.is_stopped
+        return finish(claim, result, RunOutcome.UNCERTAIN) if was_broken_off else _let_go(claim, result)
     if result.how == AttemptOutcome.INTERRUPTED and (claim.at_most_once or _interruptions(claim) >= MOST_INTERRUPTIONS):
         result = replace(result, how=AttemptOutcome.LOST)
     # Going on after a budget would start the job from its top, just as a lost attempt's successor would.

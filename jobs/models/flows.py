@@ -20,6 +20,7 @@ class FlowStep(Model):
     kind = models.TextField(choices=Kind)
     fence = models.IntegerField(help_text="Of the attempt that stored it.")
     result_json = models.TextField()
+    degraded = models.TextField(db_default="", help_text="Why it degraded its run, a reason to a line.")
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(help_text="A sleep's may be still to come.")
 

@@ -10,6 +10,7 @@ from django.db.models import Q
 
 from teei.jobs import db, timetable
 from teei.jobs.db.isolation import together_or_alone
+from teei.jobs.ledger import stop
 from teei.jobs.ledger.finish import finish_waiting
 from teei.jobs.ledger.skip import Gap, record, skip_waiting
 from teei.jobs.models import Cursor, RunOutcome, Skip
@@ -136,6 +137,8 @@ def abandoned() -> list[UUID]:
 def cancel(abandoned_runs: Sequence[UUID]) -> None:
     for run_id in abandoned_runs:
         finish_waiting(run_id, RunOutcome.CANCELLED, "Its periodic task was deleted.")
+    if abandoned_runs:
+        stop.mark(abandoned_runs, "Its flow's periodic task was deleted.", at_once=True)
 
 
 def _detach(cursors: Sequence[Cursor], now: datetime) -> None:

@@ -113,7 +113,7 @@ class Attempt:
 
     def _call_to_its_end(self, function: Callable[[], Any]) -> Any:
         try:
-            value = function()
+            value, _ = self.do_whole(function)
         except Snooze as snooze:
             self.require_may_wait("jobs.Snooze")
             value = Waiting("snooze", f"It snoozes for {round(snooze.after, 2):g} s.", snooze.after)
@@ -124,6 +124,14 @@ class Attempt:
         if isinstance(value, Waiting):
             raise value
         return value
+
+    def do_whole(self, work: Callable[[], Any]) -> tuple[Any, str]:
+        """Its value, and the reasons for which it degraded the run. Work that heard of a stop may have broken off."""
+        had_heard, reasons = self.saw_a_stop, set(self._degraded)
+        value = work()
+        if self.saw_a_stop and not had_heard:
+            raise Stopped
+        return value, "\n".join(reason for reason in self._degraded if reason not in reasons)
 
     def require_may_wait(self, what: str) -> None:
         if self.policy.at_most_once:

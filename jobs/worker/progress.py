@@ -31,14 +31,14 @@ WHERE was.at <= excluded.at
 class Reports:
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
-        self._figures: tuple[float | None, float | None, Any] = (None, None, "")
+        self._figures: tuple[float | None, float | None, str] = (None, None, "")
         self._step: tuple[str, float] | None = None
         self._stored: Any = (self._figures, self._step)
         self._stored_at = -math.inf
         self._pulse, self._is_beating = ExitStack(), False
 
     def report(self, done: float, total: float | None, text: str) -> None:
-        self._figures = _amount("done", done), None if total is None else _amount("total", total), text
+        self._figures = _amount("done", done), None if total is None else _amount("total", total), str(text)
         self._see_to_it()
 
     @contextmanager
@@ -67,7 +67,7 @@ class Reports:
                     fence=self._claim.fence,
                     done=done,
                     total=total,
-                    text=storable(str(text), 200),
+                    text=storable(text, 200),
                     step=step,
                     in_step_for=since and time.monotonic() - since,
                 )

@@ -368,3 +368,20 @@ def test_a_pause_of_the_childrens_job_holds_them_and_so_their_parent(worker):
     operations.resume_job(double.name, who="a test")
     worker.run_due()
     assert (handle.result, Ticket.objects.count()) == (12, 0)
+
+
+def test_a_spread_whose_arguments_change_is_an_error_even_when_no_row_is_left(worker, define):
+    turns = iter(range(10))
+
+    @define
+    def part(run, span, _):
+        Member.objects.all().delete()
+
+    @define
+    def script(run):
+        run.spread(part, Member.objects.all(), next(turns))
+
+    Member.objects.create()
+    handle = script.enqueue()
+    worker.run_due()
+    assert (handle.outcome, "have changed" in reason(handle)) == ("failed", True)

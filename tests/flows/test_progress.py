@@ -72,3 +72,13 @@ def test_what_is_not_an_amount_is_refused(worker, define, done):
     handle = script.enqueue()
     worker.run_due()
     assert "run.progress takes a number" in reason(handle)
+
+
+def test_a_text_that_cannot_be_made_fails_the_job_and_not_its_ending(worker, define):
+    @define
+    def script(run):
+        run.progress(1, text=type("Bad", (), {"__str__": None})())
+
+    handle = script.enqueue()
+    worker.run_due()
+    assert handle.outcome == "failed"

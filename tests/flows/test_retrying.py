@@ -188,3 +188,32 @@ def test_a_flow_that_is_old_goes_with_all_that_hangs_on_it(worker, define):
     age(40)
     assert [prune().get("run") for _ in range(2)] == [1, 1]
     assert [model.objects.count() for model in (Child, FlowStep, RunProgress)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("ending", [lambda run: object(), lambda run: run.degrade("No receipt.")])
+def test_an_at_most_once_child_that_ran_to_its_end_is_never_reopened(worker, define, ending):
+    @define
+    def only_once(run):
+        Note.write("paid")
+        return ending(run)
+
+    @define
+    def script(run):
+        run.wait([run.start(only_once)])
+
+    handle = script.enqueue()
+    worker.run_due()
+    retry(handle)
+    worker.run_due()
+    assert (Note.texts(), handle.outcome in ("failed", "degraded")) == (["paid"], True)
+
+
+def test_a_step_that_degraded_its_run_still_does_after_a_failed_attempt(worker, define):
+    @define
+    def script(run):
+        run.step("fetch", run.degrade, "One feed was down.")
+        assert run.attempt > 1
+
+    handle = script.enqueue()
+    worker.run_due()
+    assert (handle.outcome, Run.objects.get().reason) == ("degraded", "One feed was down.")

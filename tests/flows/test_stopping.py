@@ -1,9 +1,12 @@
 """Stopping and cancelling, which reach a run's children."""
 
+from datetime import timedelta
+
 import pytest
 from django.db import transaction
+from django_celery_beat.models import IntervalSchedule, PeriodicTask
 
-from teei.jobs import Handle, operations
+from teei.jobs import Handle, RetryLater, operations
 from teei.jobs.errors import Refused
 from teei.jobs.ledger import stop as marks
 from teei.jobs.models import Action, Run, Stop, Ticket
@@ -12,6 +15,7 @@ from tests.club.tasks import note
 from tests.flows.helpers import children, let_pass, outcomes, reason
 from tests.flows.tasks import double, pipeline, visit, write
 from tests.support import driver
+from tests.support.engine import SimulatedBeat
 
 NEW_WORK = {
     "step": lambda run: run.step("new", write, "new"),
@@ -196,3 +200,67 @@ def test_a_child_that_is_cancelled_alone_has_ended_badly(worker):
     Handle(children(handle)[2]).cancel()
     worker.run_due()
     assert (handle.outcome, "Cancelled by the project's code" in reason(handle)) == ("failed", True)
+
+
+@pytest.mark.parametrize("verb", ["step", "call", "once"])
+def test_work_that_hears_of_a_stop_is_not_stored_as_done(worker, define, verb):
+    done = []
+
+    def loop(run):
+        for number in range(3):
+            if number == 1 and not Action.objects.filter(verb="retry"):
+                marks.mark([run.id], "Enough.", at_once=False)
+                if run.stopping:
+                    break
+            done.append(number)
+
+    @define
+    def script(run):
+        getattr(run, verb)("loop", loop, run)
+
+    handle = script.enqueue()
+    worker.run_due()
+    handle.stop()  # The mark was made inside the step's transaction, if it has one.
+    operations.retry(handle.id, who="a test")
+    worker.run_due()
+    assert (handle.outcome, done) == ("succeeded", [0, 0, 1, 2])
+
+
+@pytest.mark.parametrize(("goes_on", "outcome"), [(False, "succeeded"), (True, "uncertain")])
+def test_a_stop_never_calls_an_at_most_once_child_that_has_acted_cancelled(worker, define, goes_on, outcome):
+    @define
+    def only_once(run):
+        Note.write("paid")
+        handle.stop()
+        if goes_on:
+            run.once("record", write, "recorded")
+
+    @define
+    def script(run):
+        run.wait([run.start(only_once)])
+
+    handle = script.enqueue()
+    worker.run_due()
+    assert (handle.outcome, outcomes(handle)) == ("cancelled", [outcome])
+    if goes_on:
+        operations.settle(children(handle)[0], who="a test", succeeded=True)
+    operations.retry(handle.id, who="a test")
+    worker.run_due()
+    assert (handle.outcome, Note.texts()) == ("succeeded", ["paid"])
+
+
+def test_deleting_a_periodic_task_cancels_the_children_of_its_flow_too(worker, define):
+    @define
+    def script(run):
+        run.start(double.using(run_after=3600), 1)
+        raise RetryLater("Not now.", after=3600)
+
+    every = IntervalSchedule.objects.create(every=1, period="days")
+    row = PeriodicTask.objects.create(name="flow", task=script.name, interval=every)
+    beat = SimulatedBeat().tick()
+    handle = Handle(operations.run_now(row, who="a test"))
+    worker.run_due()
+    row.delete()
+    beat.tick(driver.now() + timedelta(minutes=1))
+    worker.run_due()
+    assert (handle.outcome, outcomes(handle)) == ("cancelled", ["cancelled"])

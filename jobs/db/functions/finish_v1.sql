@@ -2,6 +2,7 @@
 --
 -- Deleting the ticket frees its seat and its turn. Past the deadline, only an attempt that was cut off is accepted.
 -- A run that is being stopped does not succeed or fail: its attempt is refused too, and lets go of it instead.
+-- But what became of an at-most-once attempt is kept, since it cannot be made again.
 CREATE FUNCTION teei_jobs_finish_v1(
     the_run uuid, the_fence int, run_outcome text, why text, skipped_as text DEFAULT NULL,
     attempt_outcome text DEFAULT NULL, cut_off boolean DEFAULT false, trace text DEFAULT '', result text DEFAULT NULL
@@ -17,7 +18,7 @@ DECLARE
 BEGIN
     DELETE FROM teei_jobs_ticket
     WHERE run_id = the_run AND fence = the_fence AND (cut_off OR coalesce(deadline > clock_timestamp(), true))
-        AND (claimed_at IS NULL OR run_outcome IN ('cancelled', 'uncertain')
+        AND (claimed_at IS NULL OR at_most_once OR run_outcome IN ('cancelled', 'uncertain')
             OR NOT EXISTS (SELECT FROM teei_jobs_stop WHERE run_id = the_run))
     RETURNING * INTO t;
     IF NOT FOUND THEN

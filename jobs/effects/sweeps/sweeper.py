@@ -3,11 +3,11 @@
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from django.db import Error
 
@@ -26,12 +26,14 @@ MOST_TRIES = 10
 
 
 class Attempt(Protocol):
-    """What a sweep needs of the attempt that it runs in."""
+    """What a sweep or a step needs of the attempt that it runs in."""
 
     claim: Claim
 
     @property
     def should_yield(self) -> bool: ...
+
+    def do_whole(self, work: Callable[[], Any]) -> tuple[Any, str]: ...
 
     def degrade(self, reason: str) -> None: ...
 
