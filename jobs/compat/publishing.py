@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from celery import Celery
+from celery.signals import after_task_publish, before_task_publish
 from kombu import Connection, Producer, exceptions
 
 from teei.jobs.compat import rabbitmq
@@ -93,3 +94,8 @@ NEEDS = (
         lambda: hasattr(Connection, "_reraise_as_library_errors"),
     ),
 )
+
+
+def hearers(task_name: str) -> int:
+    """How many receivers the publish signals have for this task. Celery has no public way to ask."""
+    return sum(len(signal._live_receivers(task_name)) for signal in (before_task_publish, after_task_publish))

@@ -10,13 +10,13 @@ from datetime import datetime
 from functools import cache
 from typing import Any, NoReturn
 
-from celery import Celery, Task, signals, states
+from celery import Celery, Task, states
 from celery.app.routes import MapRoute
 from celery.result import AsyncResult, EagerResult
 from kombu.transport.virtual.exchange import TopicExchange
 from kombu.utils.json import dumps, loads
 
-from teei.jobs.compat.publishing import Recorder
+from teei.jobs.compat.publishing import Recorder, hearers
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.compat.ticks import NAME_HEADER
 from teei.jobs.delivery.messages import HEADERS, TENANT_HEADER, Message, defaults
@@ -57,10 +57,9 @@ class Context:
 
 def leaves_a_trace(policy: Policy) -> bool:
     """Whether the project could notice that the hooks were run for a run that was then not stored."""
-    receivers = (*signals.before_task_publish.receivers, *signals.after_task_publish.receivers)
     has_router = not all(isinstance(router, MapRoute) for router in this_app().amqp.routes)
     has_own_sender = sum("send_task" in vars(base) for base in type(this_app()).__mro__) > 1
-    return policy.may_lock_when_sent or has_router or has_own_sender or len(receivers) > OUR_RECEIVERS
+    return policy.may_lock_when_sent or has_router or has_own_sender or hearers(policy.name) > OUR_RECEIVERS
 
 
 def capture(message: Message, args: Any, kwargs: Any, options: dict[str, Any], *, base: bool = True) -> Context:

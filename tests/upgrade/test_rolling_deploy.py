@@ -305,6 +305,14 @@ class TestNewOwnerWithBoth(WithBoth):
             assert outcomes(flow, child) == ["failed", "succeeded"]  # Release 1 stores no result for a parent.
         assert attempts(child) == [("old", "succeeded")]
 
+    def test_the_database_refuses_release_1_a_debounced_run(self, fleet, tag):
+        run = fleet.new.enqueue("for_release_1", tag, debounce=tag)
+        succeed(fleet.new.enqueue("effect", "behind it", queue="old"))
+        assert attempts(run) == []
+        with without("refusing release 1"):
+            succeed(run)
+        assert attempts(run) == [("old", "succeeded")]
+
     def test_the_owner_wakes_a_parent_whose_child_release_1_has_cancelled(self, fleet, tag):
         flow, child = self.refused_child(fleet, tag)
         fleet.old.command("jobs", "cancel", child)
