@@ -7,6 +7,7 @@ from celery import Task
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
+from teei.jobs import db
 from teei.jobs.api import here
 from teei.jobs.api.canvas import refuse_canvas
 from teei.jobs.api.drafts import FARTHEST, draft_of
@@ -35,6 +36,7 @@ def call(task: Task, /, *args: Any, **kwargs: Any) -> Any:
     if attempt and not attempt.was_called and attempt.policy.name == registry.policy(task.name).name:
         return attempt.call(task.declaration.function, Run(attempt), *args, **kwargs)
     if attempt or request.called_directly or request.is_eager:
+        db.require_postgresql()
         draft = draft_of(task, Origin.MANUAL, args, kwargs, taken=True)
         with witness.present.writing("enqueue"):
             open_runs([draft])

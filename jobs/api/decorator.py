@@ -1,7 +1,7 @@
 """The `@job` decorator. It imports no model, so it can be used before Django is set up."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, overload
 
@@ -44,7 +44,15 @@ Seconds = float | timedelta
 
 
 class Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate["Run", P], Coroutine[Any, Any, R]], /) -> Job[P, R]: ...
+
+    @overload
     def __call__(self, function: Callable[Concatenate["Run", P], R], /) -> Job[P, R]: ...
+
+
+@overload
+def job(function: Callable[Concatenate["Run", P], Coroutine[Any, Any, R]], /, **options: Any) -> Job[P, R]: ...
 
 
 @overload
@@ -106,9 +114,8 @@ def _refusal(option: str, value: Any) -> str | None:
 
 
 def _unfit(function: Callable[..., Any]) -> list[str]:
-    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-    if any(is_lazy(function) for is_lazy in lazy):
-        return ["A job is an ordinary function; calling an async one or a generator would do no work."]
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        return ["A job is an ordinary or an async function; calling a generator would do no work."]
     try:
         inspect.signature(function).bind_partial("run")
     except TypeError:

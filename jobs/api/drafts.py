@@ -8,9 +8,9 @@ from typing import Any
 
 from celery import Task
 from django.utils import timezone
+from django.utils.asyncio import async_unsafe
 from kombu.utils.json import loads
 
-from teei.jobs import db
 from teei.jobs.delivery import context
 from teei.jobs.delivery.messages import Message
 from teei.jobs.ledger.open import Draft
@@ -57,9 +57,9 @@ class Request:
         return True
 
 
+@async_unsafe("In async code, start a job with `await a_job.aenqueue(...)`, or wrap this call in sync_to_async.")
 def draft_of(task: Task, origin: Origin, args: Any, kwargs: dict[str, Any], *, taken: bool = False) -> Draft:
     """A run of a job, with its arguments checked and frozen."""
-    db.require_postgresql()
     policy = registry.policy(task.name)
     check_signature(task, args, kwargs)
     try:
@@ -82,7 +82,8 @@ def draft_of(task: Task, origin: Origin, args: Any, kwargs: dict[str, Any], *, t
             f"The arguments of {policy.name} take {len(arguments):,} bytes, and the limit is {policy.max_bytes:,}. "
             "Store the data in a row and pass its id, or raise max_bytes."
         )
-    parent = current.get()
+    if parent := current.get():
+        parent.require_own_thread("Starting a job", "a_job.aenqueue")
     return Draft(policy, origin, arguments, parent_id=parent.claim.run_id if parent else None, taken=taken)
 
 

@@ -1,10 +1,15 @@
 """`a_job.enqueue(...)`: a run stored in the caller's transaction."""
 
+from collections.abc import Coroutine
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Generic, ParamSpec
+from functools import partial
+from typing import Any, Generic, ParamSpec
 from uuid import UUID
 
+from asgiref.sync import sync_to_async
+
+from teei.jobs import db
 from teei.jobs.api import here
 from teei.jobs.api.drafts import Request
 from teei.jobs.api.handle import Handle
@@ -28,7 +33,16 @@ class Call(Request, Generic[P]):
         """Store a run in the caller's transaction."""
         if self.name is not None:
             raise TypeError("name= identifies a child, for run.start. To enqueue a run only once, give it a key=.")
-        draft = self.draft(args, kwargs)
+        return self._store(self.draft(args, kwargs), args, kwargs)
+
+    def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Handle]:
+        """Store a run from async code, where no transaction is open: it commits alone."""
+        work, parent = partial(sync_to_async(self.enqueue), *args, **kwargs), current.get()
+        return parent.loop.owe("aenqueue", work) if parent and parent.loop else work()
+
+    def _store(self, draft: Draft, args: Any, kwargs: Any) -> Handle:
+        """`testing.capture` takes the place of this. So each check of a call comes before it, and each query in it."""
+        db.require_postgresql()
         eager = draft.taken
         if self.key is not None:
             draft.digest, draft.key = keys.enqueued(self.key), storable(keys.text(self.key), 300)

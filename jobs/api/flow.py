@@ -1,7 +1,8 @@
 """What a flow may ask of its `run`: arguments are checked here, and passed on to its steps and its children."""
 
+import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import Any
@@ -20,6 +21,7 @@ from teei.jobs.errors import FlowError
 from teei.jobs.models import FlowStep
 from teei.jobs.policies import registry
 from teei.jobs.worker.attempt import Attempt
+from teei.jobs.worker.loop import Loop
 
 LARGER = "Give run.spread a larger size=."
 
@@ -38,6 +40,19 @@ class Flow:
 
     def call(self, name: Any, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return self._steps.call(name_of(name, "run.call"), _work("run.call", fn, args, kwargs))
+
+    async def acall(self, loop: Loop, name: Any, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        _require_callable("run.acall", fn)
+
+        def work() -> Awaitable[Any]:
+            if inspect.isawaitable(result := fn(*args, **kwargs)):
+                return result
+            raise FlowError(
+                f"run.acall awaits what its function returns, and {getattr(fn, '__qualname__', 'this one')} returned "
+                f"{type(result).__name__}. Pass an async function, or wrap this one in asgiref.sync.sync_to_async."
+            )
+
+        return await self._steps.acall(name_of(name, "run.acall"), work, loop.in_a_call())
 
     def sleep(self, name: Any, until: datetime | timedelta | float) -> None:
         self._require_may_wait("run.sleep")
@@ -90,6 +105,10 @@ class Flow:
 
 
 def _work(caller: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Callable[[], Any]:
+    _require_callable(caller, fn)
+    return partial(functions.call, fn, *args, **kwargs)
+
+
+def _require_callable(caller: str, fn: object) -> None:
     if not callable(fn):
         raise FlowError(f"{caller} takes the function and then its arguments, without calling it. This is {type(fn)}.")
-    return partial(functions.call, fn, *args, **kwargs)

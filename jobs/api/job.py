@@ -1,5 +1,6 @@
 """What `@job` returns. A job may be declared before Django is set up, so whatever needs models is imported late."""
 
+from collections.abc import Coroutine
 from datetime import datetime, timedelta
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar
@@ -40,6 +41,10 @@ class Job(_Generic[P, R], Task):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Handle":
         """Store a run in the caller's transaction."""
         return self.using().enqueue(*args, **kwargs)
+
+    def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, "Handle"]:
+        """Store a run from async code, where no transaction is open: it commits alone."""
+        return self.using().aenqueue(*args, **kwargs)
 
     def using(
         self,

@@ -2,7 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -29,6 +31,25 @@ def _original(name: str) -> Any:
 def real_lock() -> threading.Lock:
     """A greenlet must not yield while it holds this."""
     return _original("allocate_lock")() if is_on() else threading.Lock()
+
+
+class RealFuture(Future[Any]):
+    """One that real threads may share, provided that none waits for it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        if is_on():
+            self._condition = threading.Condition(real_lock())
+
+
+@contextmanager
+def own_hub() -> Iterator[None]:
+    """Around all that a real thread does. The hub that it gets at its first wait would outlive it, with its files."""
+    try:
+        yield
+    finally:
+        if gevent := _gevent():
+            gevent.get_hub().destroy(destroy_loop=True)
 
 
 def start_real_thread(work: Callable[[], None], name: str) -> None:

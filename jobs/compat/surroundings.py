@@ -1,6 +1,7 @@
 """What Django, asgiref and Celery keep for each thread."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from contextvars import Context
 from copy import copy
@@ -30,6 +31,13 @@ def copy_backend_state(source: Any, target: Any) -> None:
     target.close()  # So that the backend forgets what it has told the other's session.
 
 
+def likeness(connection: Any) -> Any:
+    """An unopened connection that is in the same tenant."""
+    target = connection.copy()
+    copy_backend_state(connection, target)
+    return target
+
+
 def _belongs_to(connection: Any, value: Any) -> bool:
     """A helper or a method that would go on using that connection."""
     held = [value, getattr(value, "__self__", None), *getattr(value, "__dict__", {}).values()]
@@ -39,6 +47,11 @@ def _belongs_to(connection: Any, value: Any) -> bool:
 def adopt(context: Context) -> None:
     """Take over its variables as `sync_to_async` does (asgiref 3.8 to 3.x), since a `Local` hides from a mere copy."""
     sync._restore_context(context)
+
+
+def send_sync_calls_to(executor: Executor) -> None:
+    """Where `sync_to_async` runs a function, for this task and those that it starts. `async_to_sync` does the same."""
+    sync.AsyncToSync.executors.current = executor
 
 
 def running_task() -> tuple[Any, Any]:

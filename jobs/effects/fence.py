@@ -53,7 +53,13 @@ def transaction(claim: Claim, digests: Sequence[str] = (), *, is_new: bool = Fal
 @contextmanager
 def outside_work(claim: Claim) -> Iterator[None]:
     """New work that no transaction surrounds. All that can be done is not to begin it."""
-    _require_may_begin(claim)
+    require_may_begin(claim)
+    with calling(claim):
+        yield
+
+
+@contextmanager
+def calling(claim: Claim) -> Iterator[None]:
     token = _calling.set(claim)
     try:
         yield
@@ -61,7 +67,7 @@ def outside_work(claim: Claim) -> Iterator[None]:
         _calling.reset(token)
 
 
-def _require_may_begin(claim: Claim) -> None:
+def require_may_begin(claim: Claim) -> None:
     with blame.ours():
         found = db.call(MAY_BEGIN, run=claim.run_id, fence=claim.fence)
     if not found:
@@ -117,7 +123,7 @@ def statement(
         )
     if not rows:
         if is_new:
-            _require_may_begin(claim)
+            require_may_begin(claim)
         raise Fenced
     return rows[0]
 

@@ -12,12 +12,15 @@ def is_lazy(function: object) -> bool:
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A lambda or a wrapper can hide an async function until it has been called."""
-    result = function(*args, **kwargs)
+    return require_done(function, function(*args, **kwargs))
+
+
+def require_done(function: Callable[..., Any], result: Any) -> Any:
     if inspect.iscoroutine(result):
         result.close()
     elif not (inspect.isasyncgen(result) or (inspect.isgenerator(result) and is_lazy(function))):
         return result
     raise TypeError(
         f"{getattr(function, '__qualname__', 'The function')} is async or a generator, so calling it did no work. "
-        "Pass an ordinary function, or wrap this one in asgiref.sync.async_to_sync."
+        "Pass an ordinary function: only run.acall awaits one, since a transaction cannot span an await."
     )

@@ -46,9 +46,9 @@ def text(key: Any) -> str:
     )
 
 
-def digest(scope: str, key: Any) -> str:
+def digest(scope: str, key: Any, tenant: str | None = None) -> str:
     """32 hex digits, stored as a UUID. Stored keys depend on this exact recipe: it can never change."""
-    spelled, tenant = text(key), tenants.scope()
+    spelled, tenant = text(key), tenants.scope() if tenant is None else tenant
     # As a salt, a tenant's name cannot be mistaken for a part of any key. An empty salt is the same as none.
     salt = _hashed(tenant).digest() if tenant else b""
     digested = _hashed(f"{scope}\0{spelled}", salt).hexdigest()

@@ -2,11 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from asyncio import CancelledError
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from asgiref.sync import sync_to_async
 from django.core.serializers.json import DjangoJSONEncoder
 
 from teei.jobs import db
@@ -95,6 +97,33 @@ class Steps:
                 self._note(name, kind, result)
         return json.loads(self.stored[name].result_json)
 
+    async def acall(
+        self, name: str, work: Callable[[], Awaitable[Any]], in_flight: AbstractContextManager[None]
+    ) -> Any:
+        """As `call`. Each query, and whatever ends the attempt, is left to the attempt's thread."""
+        kind = FlowStep.Kind.CALL
+
+        def begin() -> None:
+            if name not in self.stored:
+                if self._turn.is_over:
+                    raise OutOfBudget
+                fence.require_may_begin(self._claim)
+
+        def finish(value: Any, took: float) -> None:
+            self._store(name, kind, result := self._as_json(name, value), took=took)
+            self._note(name, kind, result)
+
+        fence.require_top_level(self._claim, "run.acall")
+        await sync_to_async(begin)()
+        with self._reaching(name, kind, heeds_budget=False) as is_new:
+            if is_new:
+                began = time.monotonic()
+                with in_flight, self._announce(name):
+                    with fence.calling(self._claim):
+                        value = await work()
+                    await sync_to_async(finish)(value, time.monotonic() - began)
+        return json.loads(self.stored[name].result_json)
+
     def sleep(self, name: str, until: Any, seconds: float) -> None:
         """Until that time or, given none, for that long."""
         with self._reaching(name, FlowStep.Kind.SLEEP) as is_new:
@@ -108,7 +137,7 @@ class Steps:
                 raise Waiting("sleep", f"It sleeps at {name!r}.", left["seconds"])
 
     @contextmanager
-    def _reaching(self, name: str, kind: str) -> Iterator[bool]:
+    def _reaching(self, name: str, kind: str, *, heeds_budget: bool = True) -> Iterator[bool]:
         """Yields whether it is still to be done. One that fails may be tried again under its name."""
         fence.require_top_level(self._claim, f"run.{kind}")
         if name in self._used:
@@ -125,12 +154,12 @@ class Steps:
                 f"A run may have {MOST_STEPS:,} steps, calls and sleeps, and {name!r} is one more. Use run.sweep for "
                 "many rows, and jobs.Snooze to wait again and again."
             )
-        if not stored and self._turn.is_over:
+        if heeds_budget and not stored and self._turn.is_over:
             raise OutOfBudget
         self._used.add(name)
         try:
             yield not stored
-        except Exception:
+        except (Exception, CancelledError):
             self._used.discard(name)
             raise
 

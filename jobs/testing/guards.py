@@ -25,8 +25,8 @@ def removed() -> Iterator[None]:
     digest, update, lock = keys.digest, QuerySet.update, QuerySet.select_for_update
     pretended = count()
 
-    def never_seen(scope: str, key: Any) -> str:
-        return digest(scope, key) if scope == "call" else uuid4().hex
+    def never_seen(scope: str, key: Any, tenant: str | None = None) -> str:
+        return digest(scope, key, tenant) if scope == "call" else uuid4().hex
 
     def always_matches(queryset: QuerySet[Any], /, **changes: Any) -> int:
         matched = update(queryset, **changes)

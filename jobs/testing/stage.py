@@ -206,4 +206,6 @@ def _caller() -> str:
     frame: Any = sys._getframe()
     while frame and MACHINERY.match(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""
+    if not frame or frame.f_globals.get("__name__") == "asgiref.sync":  # The line is in another thread.
+        return ""
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"

@@ -1,17 +1,21 @@
 """An attempt that is under way: it calls the job, and notes how that ended."""
 
+import inspect
 import math
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from django.core.exceptions import ImproperlyConfigured
 
-from teei.jobs import db
+from teei.jobs import db, models
 from teei.jobs.compat import tasks
 from teei.jobs.effects import blame, fence, functions, keys, witness
 from teei.jobs.errors import AttemptLost, Fenced, FlowError, OutOfBudget, Snooze, Stopped, Waiting
@@ -26,6 +30,7 @@ from teei.jobs.policies.policy import Policy
 from teei.jobs.text import storable
 from teei.jobs.worker import process, results
 from teei.jobs.worker.interruption import Interruption
+from teei.jobs.worker.loop import Loop
 from teei.jobs.worker.progress import Reports
 from teei.jobs.worker.session import Session
 
@@ -67,6 +72,8 @@ class Attempt:
         self.met_an_outage = self.waits_to_store = False
         self.interruption = Interruption(claim, is_plain=policy.plain)
         self.reports = Reports(claim)
+        #: While an async job's code runs.
+        self.loop: Loop | None = None
         #: What is to be done, as a part of the job, when its function has returned or goes on to wait.
         self.loose_ends: list[Callable[[], None]] = []
         self._began, self._asked_at = time.monotonic(), -math.inf
@@ -84,7 +91,7 @@ class Attempt:
                     if self.policy.previous_names:
                         with blame.ours():
                             keys.follow_rename(self.policy)
-                    value = self._call_to_its_end(lambda: functions.call(function, *args, **kwargs))
+                    value = self._call_to_its_end(lambda: self._perform(function, args, kwargs))
             except Waiting as waiting:
                 degraded = "\n".join(self._degraded)
                 self.result = AttemptResult(AttemptOutcome.WAITING, waiting.reason, waiting=waiting, degraded=degraded)
@@ -111,6 +118,37 @@ class Attempt:
             self.result = self.success(value)
         return value
 
+    def _perform(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """By what it returns, since a decorator can hide that a function is async."""
+        value = function(*args, **kwargs)
+        return self._await(value) if inspect.iscoroutine(value) else functions.require_done(function, value)
+
+    def _await(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        try:
+            with blame.ours():
+                _ = self.last_success  # A property cannot be awaited, so it is read ahead.
+            self.loop = Loop(self.policy.name)
+        except BaseException:
+            coroutine.close()
+            raise
+        try:
+            with self.interruption.failing_that(self.loop.end):
+                return self.loop.run(coroutine)
+        finally:
+            self.loop = None
+
+    @property
+    def loop_here(self) -> Loop | None:
+        """Its loop, if this is async code, which can make no query."""
+        return loop if (loop := self.loop) and loop.is_here else None
+
+    def require_own_thread(self, what: str, instead: str = "") -> None:
+        if self.loop_here:
+            raise TypeError(
+                f"{what} needs the attempt's own thread, and {self.policy.name} calls it from async code or through "
+                f"asyncio.to_thread. Write `await {instead or f'sync_to_async({what})'}(...)`."
+            )
+
     def _call_to_its_end(self, function: Callable[[], Any]) -> Any:
         try:
             value = function()
@@ -132,12 +170,31 @@ class Attempt:
                 "top. Make the part that must not be repeated an at_most_once child of another job."
             )
 
+    @cached_property
+    def last_success(self) -> datetime | None:
+        claim = self.claim
+        if claim.cursor_id is None:
+            return None
+        marker = models.RunSummary.objects.filter(subject=models.RunSummary.of_cursor(claim.cursor_id))
+        slot = marker.values_list("last_success_slot", flat=True).first()
+        if slot and slot >= claim.slot:  # A backfill, or the retry of an old slot.
+            scheduled = models.Run.objects.filter(cursor=claim.cursor_id, origin=models.Origin.SCHEDULE)
+            earlier = scheduled.filter(outcome=models.RunOutcome.SUCCEEDED, slot__lt=claim.slot)
+            slot = earlier.order_by("slot").values_list("slot", flat=True).last()
+        return slot.astimezone(ZoneInfo(claim.zone)) if slot else None
+
     @property
     def is_stopped(self) -> bool:
         if not self.saw_a_stop and time.monotonic() - self._asked_at >= ASK_IF_STOPPED_EVERY:
-            with blame.ours():
-                self.saw_a_stop, self._asked_at = stop.is_stopped(self.claim.run_id), time.monotonic()
+            if loop := self.loop_here:
+                loop.glance(self._ask_if_stopped)
+            else:
+                self._ask_if_stopped()
         return self.saw_a_stop
+
+    def _ask_if_stopped(self) -> None:
+        with blame.ours():
+            self.saw_a_stop, self._asked_at = stop.is_stopped(self.claim.run_id), time.monotonic()
 
     def renew(self) -> bool:
         """For the heartbeat. A run that was only taken over is left to the fence: its code may be a plain task's."""

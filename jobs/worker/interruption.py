@@ -4,8 +4,8 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import psycopg
@@ -63,6 +63,16 @@ class Interruption:
                 raise
         finally:
             self._is_open, Interruption._in_main_thread = False, outer
+
+    @contextmanager
+    def failing_that(self, end: Callable[[BaseException], None]) -> Iterator[None]:
+        """Where the pool has no way to interrupt, an event loop has."""
+        pools = self._send
+        self._send = pools or (lambda: end(Cancelled(self._claim)))
+        try:
+            yield
+        finally:
+            self._send = pools
 
     def request(self) -> None:
         """From the heartbeat's thread, for as long as the attempt goes on."""

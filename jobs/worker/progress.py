@@ -37,9 +37,10 @@ class Reports:
         self._stored_at = -math.inf
         self._pulse, self._is_beating = ExitStack(), False
 
-    def report(self, done: float, total: float | None, text: str) -> None:
+    def report(self, done: float, total: float | None, text: str, *, may_query: bool = True) -> None:
         self._figures = _amount("done", done), None if total is None else _amount("total", total), text
-        self._see_to_it()
+        if may_query or not self._claim.borrowed:
+            self._see_to_it()
 
     @contextmanager
     def in_step(self, name: str) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The examples in docs/how-to.md, docs/testing.md and docs/flows.md, run as they are printed."""
+"""The examples in docs/how-to.md, docs/testing.md, docs/flows.md and docs/async.md, run as they are printed."""
 
 import re
 import sys
@@ -8,6 +8,7 @@ from types import ModuleType
 from unittest import mock
 
 import pytest
+from asgiref.sync import async_to_sync
 from celery import current_app
 from django.core import mail
 from django.db import connection
@@ -19,6 +20,7 @@ from teei.jobs.testing import assert_once, enqueued, run_job
 
 DOCS = Path(__file__).parents[2] / "docs"
 HOW_TO, TESTING, FLOWS = (DOCS.joinpath(name).read_text() for name in ("how-to.md", "testing.md", "flows.md"))
+ASYNC = DOCS.joinpath("async.md").read_text()
 NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -33,7 +35,7 @@ def manual():
     with pytest.MonkeyPatch.context() as patch, isolate_apps("tests.club"):
         for name, module in modules.items():
             patch.setitem(sys.modules, name, module)
-        for code in re.findall(r"```python\n(.*?)```", HOW_TO + TESTING + FLOWS, re.DOTALL):
+        for code in re.findall(r"```python\n(.*?)```", HOW_TO + TESTING + FLOWS + ASYNC, re.DOTALL):
             path = re.match(r"# (\S+)\.py\n", code)[1]
             # A model has to be in an installed app.
             club.__name__ = "tests.club.manual" if path == "club/models" else path.replace("/", ".")
@@ -156,11 +158,20 @@ def test_a_payment_is_awaited(club):
     assert (club.Booking.objects.get().state, club.bank.status.call_count) == ("paid", 3)
 
 
+def test_the_async_view_and_flow_open_every_room(club, worker):
+    first, *_ = book(club, *range(22))
+    club.video.acreate_room = mock.AsyncMock(return_value="https://example.org/room")
+    assert async_to_sync(club.ask_for_room)(None, first.pk).status_code == 202
+    worker.run_due()
+    run_job(club.open_all_rooms)
+    assert (club.Entry.objects.count(), club.video.acreate_room.await_count, Run.objects.count()) == (22, 22, 4)
+
+
 def test_the_retention_settings_are_read(club):
     assert (conf.history_age().days, conf.key_ages()) == (90, {club.charge_dues.name: timedelta(days=400)})
 
 
-@pytest.mark.parametrize("name", re.findall(r"def (test_\w+)", TESTING + FLOWS))
+@pytest.mark.parametrize("name", re.findall(r"def (test_\w+)", TESTING + FLOWS + ASYNC))
 def test_an_example_test_passes(club, name):
     getattr(club, name)()
 

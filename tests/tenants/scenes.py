@@ -10,6 +10,7 @@ from unittest import mock
 import django
 import pytest
 import redis
+from asgiref.sync import sync_to_async
 from celery import current_task, shared_task
 from django.conf import settings
 from django.core import checks, mail
@@ -100,6 +101,19 @@ def child(run):
 @shared_task
 def plain():
     Note.write("plain")
+
+
+def test_an_async_job_is_in_its_tenant_on_the_loop_and_off_it(worker, scoped):
+    async def body(run):
+        await Note.objects.acreate(text=f"sees {connection.schema_name}")
+        await run.aonce("key", Note.write, "effect")
+        await child.aenqueue()
+        return run.idempotency_key() == await sync_to_async(run.idempotency_key)()
+
+    handles = [enqueue_in(tenant, body) for tenant in TENANTS]
+    worker.run_due()
+    assert [handle.result for handle in handles] == [True, True]
+    assert notes() == {tenant: ["child", "effect", f"sees {tenant}"] for tenant in TENANTS}
 
 
 # Flows

@@ -24,8 +24,9 @@ def test_every_attempt_continues_the_trace_of_the_request_that_enqueued_it(clust
         noted[note.pop("where")].append(note)
     (sentry, otel) = traces = noted["request"][0]["traces"]
     assert otel
-    for where in ("attempt 1", "attempt 2", "child"):
+    for where in ("attempt 1", "attempt 2"):
         assert noted[where] == [{"traces": traces}]
+    assert noted["child"] == [{"traces": traces, "on_the_loop": traces}]
     assert noted["thread"] == [{"traces": traces, "keeps_its_span": True}] * 2
     assert {event["contexts"]["trace"]["trace_id"] for event in items(receiver, "event")} == {sentry}
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 
 import django
 import sentry_sdk
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.db import transaction
 from opentelemetry import trace
@@ -29,11 +30,14 @@ CeleryInstrumentor().instrument()
 IS_SENTRY_2 = sentry_sdk.VERSION.startswith("2.")
 
 
+def traces():
+    return [sentry_sdk.get_traceparent().split("-")[0], trace.get_current_span().get_span_context().trace_id]
+
+
 def note(where, **more):
     from tests.club.models import Note
 
-    sentry, otel = sentry_sdk.get_traceparent().split("-")[0], trace.get_current_span().get_span_context().trace_id
-    Note.write(json.dumps({"where": where, "traces": [sentry, otel], **more}))
+    Note.write(json.dumps({"where": where, "traces": traces(), **more}))
 
 
 def sweep(run, name):
@@ -61,8 +65,8 @@ def parent(run):
 
 
 @job(name="traced.child")
-def child(run, where):
-    note(where)
+async def child(run, where):
+    await sync_to_async(note)(where, on_the_loop=traces())
 
 
 @job(name="traced.unguarded")

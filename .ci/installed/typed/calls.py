@@ -1,14 +1,14 @@
 """A type checker must refuse each line that ends in "# wrong", and no other."""
 
 from datetime import date, timedelta
-from typing import assert_type
+from typing import Any, assert_type
 
 from django.contrib.auth.models import Group, User
 
 from teei import health
 from teei.jobs import Handle, Job, Run, job
 from teei.jobs.outbox import send_webhook
-from teei.jobs.testing import run_job
+from teei.jobs.testing import capture, run_job
 
 
 @job
@@ -26,6 +26,22 @@ def untyped(run, anything):
     return anything
 
 
+@job
+async def fetch(run: Run, url: str) -> bytes:
+    return url.encode()
+
+
+@job(attempts=2)
+async def count(run: Run, page: int) -> int:
+    return page
+
+
+@job
+def vague(run: Run, booking: int) -> Any:
+    return booking
+
+
+async def greet_later(user: User) -> None: ...
 def greet(user: User) -> None: ...
 def greet_all(users: list[User]) -> None: ...
 def close(group: Group) -> None: ...
@@ -56,6 +72,26 @@ def right(run: Run, user: User) -> None:
     assert_type(Handle(run.id).stop(), bool)
     run_job(remind, args=[1])
     health.report()
+
+
+async def right_and_wrong(run: Run, user: User) -> None:
+    assert_type(fetch("url"), bytes)
+    assert_type(count(1), int)
+    assert_type(await fetch.aenqueue("url"), Handle)
+    assert_type(await remind.using(key=1).aenqueue(1), Handle)
+    assert_type(await run.aonce("key", greet, user), bool)
+    await run.astep("greet", greet, user)
+    await run.acall("greet", greet_later, user)
+    with capture() as calls:
+        assert_type(calls[0].job, str)
+    await count.aenqueue("text")  # wrong
+    await count.using(key=1).aenqueue("text")  # wrong
+    await vague.aenqueue("text")  # wrong
+    await count(1)  # wrong
+    await run.aonce("key", greet, "text")  # wrong
+    await run.astep("greet", greet)  # wrong
+    await run.acall("greet", greet, user)  # wrong
+    run.aonce("key", greet, user)  # wrong
 
 
 def wrong(run: Run, user: User) -> None:

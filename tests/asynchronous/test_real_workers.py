@@ -1,0 +1,56 @@
+"""Async jobs on real workers, with no beat."""
+
+from collections import Counter
+from importlib.util import find_spec
+
+import psutil
+import pytest
+
+from tests.asynchronous.tasks import busy, hangs, held, ordinary
+from tests.club.models import Note
+from tests.support import driver
+from tests.support.waiting import until
+
+
+@pytest.fixture(autouse=True)
+def with_async_jobs(cluster):
+    cluster.settings["CELERY_IMPORTS"] = ["tests.asynchronous.tasks"]
+
+
+def ended(*handles):
+    until(lambda: all(handle.outcome for handle in handles))
+    return [handle.outcome for handle in handles]
+
+
+def test_an_async_flow_goes_on_after_its_worker_is_killed_and_one_that_hangs_is_cut_off(cluster, gate):
+    doomed = cluster.worker(concurrency=1)
+    handle = held.enqueue(gate.path)
+    gate.reached()
+    doomed.kill()
+    gate.open()
+    hung = hangs.enqueue()
+    cluster.worker()
+    assert (ended(handle, hung), handle.result, Note.texts()) == (["succeeded", "failed"], [42], ["before", "after"])
+    assert (driver.attempts(handle.id)[0], driver.attempts(hung.id)) == ((1, "lost"), [(1, "timed_out")])
+
+
+@pytest.mark.parametrize("pool", ["solo", "threads", "gevent", "eventlet"])
+def test_each_pool_runs_them_beside_ordinary_jobs_and_cancels_one(cluster, gate, pool):
+    if pool == "eventlet" and not find_spec(pool):
+        pytest.skip("eventlet is not installed")
+    worker = cluster.worker("-P", pool, concurrency=3)
+    cancelled = held.enqueue(gate.path)
+    gate.reached()
+    others = [each for _ in range(4) for each in (busy.enqueue(5), ordinary.enqueue())]
+    if pool != "solo":
+        ended(*others)
+    cancelled.cancel()
+    until(lambda: "tidied" in Note.texts())
+    assert ended(*others) == ["succeeded"] * 8
+    assert Counter(Note.texts()) == {"before": 1, "tidied": 1, "busy": 20, "ordinary": 4}
+
+    files = psutil.Process(worker.pid).num_fds
+    before = files()
+    assert ended(*(busy.enqueue(0) for _ in range(20))) == ["succeeded"] * 20
+    until(lambda: files() < before + 15, timeout=10, what="the loops' files to be closed")
+    assert "Traceback" not in worker.output.replace("Traceback", "", 1)  # That of the cancelled run.

@@ -1,0 +1,1 @@
+"""A project on SQLite, with no broker. test_capture.py runs its tests."""

@@ -1,0 +1,3 @@
+from kiosk.settings import *  # noqa: F403
+
+DATABASES = {}
