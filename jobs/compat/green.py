@@ -22,6 +22,11 @@ def is_on() -> bool:
     return bool(_gevent() or _eventlet())
 
 
+def has_unshareable_locks() -> bool:
+    """One of eventlet's never wakes a waiter in another real thread. asgiref and logging both use locks."""
+    return bool(_eventlet())
+
+
 def _original(name: str) -> Any:
     if gevent := _gevent():
         return gevent.monkey.get_original("_thread", name)

@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
 from teei.jobs.compat import green, surroundings
@@ -40,6 +41,11 @@ class Loop:
     """Made in the attempt's thread."""
 
     def __init__(self, job: str) -> None:
+        if green.has_unshareable_locks():
+            raise ImproperlyConfigured(
+                f"{job} is async, and an event loop cannot run safely beside eventlet. Route it to a worker whose pool "
+                "is prefork, solo, threads or gevent."
+            )
         self._job, self.tenant = job, tenants.scope()
         self._app, self._celery_task, self._context = this_app(), surroundings.running_task(), copy_context()
         self._likenesses = [

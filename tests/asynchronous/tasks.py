@@ -2,7 +2,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 
 from teei.jobs import job
 from tests.club.models import Note
@@ -43,6 +43,7 @@ async def held(run, gate):
 async def busy(run, effects):
     await asyncio.get_running_loop().getaddrinfo("127.0.0.1", 0)
     await asyncio.gather(*(run.aonce((run.id, n), Note.write, "busy") for n in range(effects)))
+    await run.astep("nested", lambda: async_to_sync(Note.objects.acount)())
     return run.stopping
 
 

@@ -134,3 +134,8 @@ def test_an_async_generator_is_no_job():
         assert "generator" in registry.policy(unfit.name).problems[0]
     finally:
         unfit.app.tasks.unregister(unfit.name)
+
+
+def test_eventlet_is_refused(monkeypatch):
+    monkeypatch.setattr("teei.jobs.compat.green.has_unshareable_locks", lambda: True)
+    assert "prefork, solo, threads or gevent" in error_of(lambda: double(1))

@@ -1,7 +1,6 @@
 """Async jobs on real workers, with no beat."""
 
 from collections import Counter
-from importlib.util import find_spec
 
 import psutil
 import pytest
@@ -34,10 +33,8 @@ def test_an_async_flow_goes_on_after_its_worker_is_killed_and_one_that_hangs_is_
     assert (driver.attempts(handle.id)[0], driver.attempts(hung.id)) == ((1, "lost"), [(1, "timed_out")])
 
 
-@pytest.mark.parametrize("pool", ["solo", "threads", "gevent", "eventlet"])
+@pytest.mark.parametrize("pool", ["solo", "threads", "gevent"])
 def test_each_pool_runs_them_beside_ordinary_jobs_and_cancels_one(cluster, gate, pool):
-    if pool == "eventlet" and not find_spec(pool):
-        pytest.skip("eventlet is not installed")
     worker = cluster.worker("-P", pool, concurrency=3)
     cancelled = held.enqueue(gate.path)
     gate.reached()
