@@ -8,9 +8,9 @@ from typing import Any
 
 from celery import Task
 from django.utils import timezone
+from django.utils.asyncio import async_unsafe
 from kombu.utils.json import loads
 
-from teei.jobs import db
 from teei.jobs.db import tenants
 from teei.jobs.delivery import context
 from teei.jobs.delivery.messages import Message
@@ -53,6 +53,8 @@ class Request:
         if isinstance(self.priority, bool) or not isinstance(self.priority, int) or abs(self.priority) > 100:
             raise ValueError(f"priority={self.priority!r} must be a whole number from -100 to 100. Higher goes first.")
         draft.priority = int(self.priority)
+        if self.debounce is not None:
+            keys.text(self.debounce)  # It is refused here, before any hook has heard of the run.
         if self.partition is not None:
             draft.partition = _partition(self.partition, draft.policy)
         return draft
@@ -80,12 +82,13 @@ def _partition(given: Any, policy: Policy) -> str:
     return spelled
 
 
+@async_unsafe("In async code, start a job with `await a_job.aenqueue(...)`, or wrap this call in sync_to_async.")
 def draft_of(task: Task, origin: Origin, args: Any, kwargs: dict[str, Any], *, taken: bool = False) -> Draft:
     """A run of a job, with its arguments checked and frozen."""
-    db.require_postgresql()
     policy = registry.policy(task.name)
     check_signature(task, args, kwargs)
-    parent = current.get()
+    if parent := current.get():
+        parent.require_own_thread("Starting a job", "a_job.aenqueue")
     arguments = frozen(policy, args, kwargs)
     return Draft(policy, origin, arguments, parent_id=parent.claim.run_id if parent else None, taken=taken)
 

@@ -1,11 +1,15 @@
 """`a_job.enqueue(...)`: a run stored in the caller's transaction."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, ParamSpec
 from uuid import UUID
 
+from asgiref.sync import sync_to_async
+
+from teei.jobs import db
 from teei.jobs.api import here, many
 from teei.jobs.api.drafts import Request
 from teei.jobs.api.handle import Handle
@@ -32,8 +36,24 @@ class Call(Request, Generic[P]):
             raise TypeError("name= identifies a child, for run.start. To enqueue a run only once, give it a key=.")
         if self.key is not None and self.debounce is not None:
             raise TypeError("key= keeps the first call and debounce= keeps the last, so they cannot go together.")
-        draft = self.draft(args, kwargs)
-        debounce = None if self.debounce is None else keys.text(self.debounce)
+        return self._store(self.draft(args, kwargs), args, kwargs)
+
+    def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Handle]:
+        """Store a run from async code, where no transaction is open: it commits alone."""
+        work, parent = partial(sync_to_async(self.enqueue), *args, **kwargs), current.get()
+        return parent.loop.owe("aenqueue", work) if parent and parent.loop else work()
+
+    def enqueue_many(self, calls: Iterable[Sequence[Any]], key: Callable[..., keys.Key] | None = None) -> list[Handle]:
+        """Store a run for each tuple of arguments, all or none. `key` is called with each run's arguments."""
+        return self._store_many(many.checked(self, calls, key))
+
+    # `testing.capture` takes the place of these two. So each check of a call comes before them, and each query in them.
+
+    def _store_many(self, calls: Iterator[many.Each]) -> list[Handle]:
+        return many.store(self, calls)
+
+    def _store(self, draft: Draft, args: Any, kwargs: Any) -> Handle:
+        db.require_postgresql()
         eager = draft.taken
         if self.key is not None:
             draft.digest, draft.key = keys.enqueued(self.key), storable(keys.text(self.key), 300)
@@ -48,8 +68,8 @@ class Call(Request, Generic[P]):
             if declined:  # It keeps no key, so that the caller may ask again.
                 draft.taken, draft.digest = True, None
             with witness.present.writing("enqueue", [draft.digest] if draft.digest else []):
-                if debounce and not draft.taken:
-                    opened = (holder := _debounce(draft, debounce)) == draft.id
+                if self.debounce is not None and not draft.taken:
+                    opened = (holder := _debounce(draft, self.debounce)) == draft.id
                 else:
                     opened = bool(not holder and open_runs([draft]))
             if not opened:
@@ -64,14 +84,10 @@ class Call(Request, Generic[P]):
             send_on_commit(draft.policy, enqueued_on=draft.queue)
         return Handle(draft.id)
 
-    def enqueue_many(self, calls: Iterable[Sequence[Any]], key: Callable[..., keys.Key] | None = None) -> list[Handle]:
-        """Store a run for each tuple of arguments, all or none. `key` is called with each run's arguments."""
-        return many.enqueue(self, calls, key)
 
-
-def _debounce(draft: Draft, key: str) -> UUID:
+def _debounce(draft: Draft, key: keys.Key) -> UUID:
     """Returns the run that now has the draft's arguments."""
-    draft.debounce = keys.digest("debounce", (draft.policy.name, untraced(draft.context or "{}"), key))
+    draft.debounce = keys.digest("debounce", (draft.policy.name, untraced(draft.context or "{}"), keys.text(key)))
     draft.max_late = None  # To skip it would lose the last call.
     return open_debounced(draft)
 

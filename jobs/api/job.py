@@ -1,6 +1,6 @@
 """What `@job` returns. A job may be declared before Django is set up, so whatever needs models is imported late."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from datetime import datetime, timedelta
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar
@@ -45,6 +45,10 @@ class Job(_Generic[P, R], Task):
     def enqueue_many(self, calls: Iterable[Sequence[Any]], key: "Callable[..., Key] | None" = None) -> "list[Handle]":
         """Store a run for each tuple of arguments, all or none. `key` is called with each run's arguments."""
         return self.using().enqueue_many(calls, key)
+
+    def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, "Handle"]:
+        """Store a run from async code, where no transaction is open: it commits alone."""
+        return self.using().aenqueue(*args, **kwargs)
 
     def using(
         self,

@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
+from django.utils.asyncio import async_unsafe
+
 from teei.jobs import db
 from teei.jobs.api import here
 from teei.jobs.api.drafts import Request, check_signature, frozen
@@ -32,17 +34,24 @@ class Each(NamedTuple):
     key: str | None
 
 
-def enqueue(request: Request, calls: Iterable[Any], key: Callable[..., Any] | None) -> list[Handle]:
+@async_unsafe("In async code, write `await sync_to_async(a_job.enqueue_many)(...)`.")
+def checked(request: Request, calls: Iterable[Any], key: Callable[..., Any] | None) -> Iterator[Each]:
+    if parent := current.get():
+        parent.require_own_thread("a_job.enqueue_many")
     if not (request.key is request.debounce is request.name is None and (key is None or callable(key))):
         raise TypeError(
             "enqueue_many takes no key, debounce or name that all its runs would share. Give it a function of their "
             "arguments: enqueue_many(calls, key=lambda pk: pk)."
         )
+    return _checked(request, calls, key)
+
+
+def store(request: Request, calls: Iterator[Each]) -> list[Handle]:
     db.require_postgresql()
-    checked, handles, parent = _checked(request, calls, key), [], current.get()
+    handles, parent = [], current.get()
     model: Draft | None = None
     with parent.transaction() if parent and not parent.in_transaction else nullcontext(), db.atomic():
-        while batch := list(islice(checked, BATCH)):
+        while batch := list(islice(calls, BATCH)):
             if not model:
                 model = request.draft(batch[0].args, {})
                 keys.follow_rename(model.policy)
