@@ -90,7 +90,8 @@ class CheckIn:
     def _stands_alone(self) -> bool:
         """Not so a run of a fast schedule, or one that catches up. The answer is the same at its start and its end."""
         previous = monitored.previous_slot(self.claim)
-        return not previous or self.claim.slot - previous >= max(APART, self.started_at - self.claim.slot)
+        due = self.claim.slot + self.task.policy.offset(self.task.name)
+        return not previous or self.claim.slot - previous >= max(APART, self.started_at - due)
 
     def _send(self, status: str, duration: float | None = None, wait: timedelta = timedelta(0)) -> None:
         # Each carries the schedule: from two processes, the closing one may be the first to arrive.

@@ -63,7 +63,7 @@ def config(table: Timetable | None, policy: Policy, slot: datetime, wait: timede
     return {
         "schedule": schedule,
         "timezone": zone,
-        "checkin_margin": _minutes(min(grace + dropped, LONGEST_MARGIN)),
+        "checkin_margin": _minutes(min(grace + timedelta(seconds=policy.jitter) + dropped, LONGEST_MARGIN)),
         "max_runtime": _minutes(min(longest_silence + MINUTE, LONGEST_RUNTIME)),
         **({"failure_issue_threshold": threshold} if threshold else {}),
     }

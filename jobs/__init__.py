@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from teei import short_names
+from teei.jobs import schedules
 from teei.jobs.api.decorator import job
 from teei.jobs.api.job import Job
 from teei.jobs.errors import ChildFailed, GiveUp, NotDispatched, RetryLater, Snooze
@@ -20,7 +21,7 @@ else:
         raise AttributeError(f"module 'teei.jobs' has no attribute {name!r}")
 
 
-__all__ = ["ChildFailed", "GiveUp", "Handle", "Job", "NotDispatched", "RetryLater", "Run", "Snooze", "job"]
+__all__ = ["ChildFailed", "GiveUp", "Handle", "Job", "NotDispatched", "RetryLater", "Run", "Snooze", "job", "schedules"]
 
 if __name__ == "jobs":  # In a checkout, where this folder is at the top and teei/jobs is a link to it.
     short_names.give(__name__)

@@ -60,7 +60,8 @@ def test_both_names_are_the_same_modules_whichever_comes_first(python, tmp_path,
     program = """if True:
         import django, importlib
         django.setup()
-        for name in "jobs jobs.beat jobs.outbox jobs.testing jobs.admin health health.urls health.admin".split():
+        names = "jobs jobs.beat jobs.outbox jobs.schedules jobs.testing jobs.admin health health.urls health.admin"
+        for name in names.split():
             module = importlib.import_module(name)
             assert module is importlib.import_module(f"teei.{name}"), name
             assert module.__name__ == module.__spec__.name == f"teei.{name}", name

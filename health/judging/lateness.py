@@ -1,6 +1,6 @@
 """Whether work that should have started has, and if not, what holds it up."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from teei.health.causes import Cause, Severity, State
 from teei.health.judging.findings import Finding, Obstacle
@@ -12,6 +12,8 @@ from teei.jobs.reports.snapshot.facts import MOST_COUNTED, OWNER_DELAY, Snapshot
 #: One slot skipped by max_late is what its author asked for. This many in a row is a job that does not run.
 MOST_DROPPED = 3
 LONG_RUN = timedelta(hours=1)
+#: A slot may be in the last days of year 9999, to which nothing can be added.
+FAR_OFF = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 def lateness(subject: Subject, machinery: Machinery) -> Finding | None:
@@ -47,7 +49,13 @@ def _unsendable(subject: Subject) -> Finding:
 def _owed(subject: Subject) -> datetime | None:
     """The oldest slot, or enqueued run, that nothing has answered. Skips and manual runs answer nothing."""
     dropped = subject.dropped.first if subject.dropped and not subject.work.started_at else None
-    return min(filter(None, (subject.work.oldest_due, subject.task.owed, dropped)), default=None)
+    slots = (_after_jitter(subject, slot) for slot in (subject.task.owed, dropped))
+    return min(filter(None, (subject.work.oldest_due, *slots)), default=None)
+
+
+def _after_jitter(subject: Subject, slot: datetime | None) -> datetime | None:
+    """The whole jitter and not the task's own part of it, so that tasks which differ only in name are judged as one."""
+    return slot and min(slot, FAR_OFF) + timedelta(seconds=subject.policy.jitter)
 
 
 def _overdue(subject: Subject, owed: datetime, obstacle: Obstacle) -> Finding:
@@ -80,7 +88,7 @@ def _behind_a_stalled_run(subject: Subject, now: datetime, cutoff: datetime) -> 
         slot = table.after(
             max(filter(None, (started, subject.since, subject.marker.last_slot, subject.task.starts_at)))
         )
-        owed = min(filter(None, (owed, slot)), default=None)
+        owed = min(filter(None, (owed, _after_jitter(subject, slot))), default=None)
     if not owed or max(owed, subject.since or owed) >= cutoff:
         return None
     if subject.wait and subject.wait.holds_up_slots:
@@ -101,7 +109,8 @@ def _behind_a_long_run(subject: Subject, now: datetime) -> Finding | None:
 
 
 def _owner_behind(subject: Subject, snapshot: Snapshot, cutoff: datetime) -> Obstacle | None:
-    if subject.work.waiting or not subject.task.owed or subject.task.owed >= min(cutoff, snapshot.now - OWNER_DELAY):
+    owed = _after_jitter(subject, subject.task.owed)
+    if subject.work.waiting or not owed or owed >= min(cutoff, snapshot.now - OWNER_DELAY):
         return None
     clause = f"the owner, {snapshot.lease and snapshot.lease.name}, is alive but is not turning slots into runs"
     return Obstacle(Cause.OWNER_BEHIND, clause, "owner", "Beat")

@@ -14,7 +14,7 @@ from teei.jobs import db
 from teei.jobs.admin import cautions, cronfield
 from teei.jobs.admin.cronfield import CronField, Previewable
 from teei.jobs.admin.merging import MergingForm
-from teei.jobs.schedule import reading, rows
+from teei.jobs.schedule import cron_text, reading, rows
 from teei.jobs.schedule.clamping import YEARS
 from teei.jobs.text import some
 
@@ -124,7 +124,7 @@ class PeriodicTaskForm(Previewable, RowForm, stock.PeriodicTaskForm):
         task: PeriodicTask = self.instance
         retimed = not task.pk or bool({"cron", *OTHER_KINDS}.intersection(self.changed_data))
         if (cron := self.cleaned_data["cron"]) and retimed:
-            task.crontab_id = rows.Writer().columns({"schedule": cronfield.as_schedule(cron)})["crontab_id"]
+            task.crontab_id = rows.Writer().columns({"schedule": cron_text.as_schedule(cron)})["crontab_id"]
         super().store("date_changed", *["crontab"] * retimed, *["task"] * ("regtask" in self.changed_data), *also)
 
     def _starts_or_changes(self, names: set[str]) -> bool:

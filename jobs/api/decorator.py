@@ -63,6 +63,7 @@ def job(
     backoff: Seconds | None = ...,
     catch_up: Literal["latest", "all"] | None = ...,
     max_late: Seconds | None = ...,
+    jitter: Seconds | None = ...,
     overlap: bool | None = ...,
     at_most_once: bool | None = ...,
     lane: str | None = ...,

@@ -17,10 +17,10 @@ def free_on_commit(run_id: UUID) -> None:
     """Tell the base class that a run which it sent has been cancelled before it started. An error is only logged."""
     # An operator's retry of an enqueued run does not go through the base class, and so has no lock to free.
     if run := Run.objects.filter(pk=run_id, context__isnull=False).exclude(origin=Origin.ENQUEUE, fence__gt=1).first():
-        transaction.on_commit(lambda: _free(run), conf.database(), robust=True)
+        transaction.on_commit(lambda: free(run), conf.database(), robust=True)
 
 
-def _free(run: Run) -> None:
+def free(run: Run) -> None:
     registry.load()
     if not registry.policy(run.job).may_lock_when_sent:
         return

@@ -5,6 +5,7 @@ Whoever marks it, and each attempt that lets go, carries out what can be. The ow
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -78,6 +79,13 @@ def cancel(run_id: UUID, *, who: str, why: str = "") -> bool:
     if Child.objects.filter(parent=run_id).exists():
         _follow_up()
     return True
+
+
+def cancel_locked(run_ids: Sequence[UUID], reason: str) -> None:
+    """Waiting runs whose tickets the caller's transaction has locked, with their children."""
+    if run_ids:
+        marks.mark(run_ids, reason, at_once=True)
+        _follow_up()
 
 
 def carry_out(*, batches: int = 1000) -> None:

@@ -49,7 +49,7 @@ SAME = ("job", "lane", "group", "deployment", "exclusive", "arguments", "options
 
 def supersede(drafts: Sequence[tuple[Cursor, Draft]], now: datetime) -> tuple[list[tuple[Cursor, Draft]], list[Gap]]:
     """Returns the drafts that still need a run of their own, and the slots that were replaced."""
-    latest = {cursor.pk: (cursor, draft) for cursor, draft in drafts if draft.policy.catch_up == "latest"}
+    latest = {cursor.pk: (cursor, draft) for cursor, draft in drafts if _supersedes(cursor, draft, now)}
     waiting = db.rows(WAITING, cursors=list(latest), now=now) if latest else []
     known = _known_to_workers() if any(latest[old["cursor_id"]][1].policy.plain for old in waiting) else set()
     moves: dict[int, dict[str, Any]] = {}
@@ -59,9 +59,10 @@ def supersede(drafts: Sequence[tuple[Cursor, Draft]], now: datetime) -> tuple[li
         policy, new = draft.policy, draft.record()
         # Only running it frees a lock that its base class took. A worker that is not ours runs it unseen.
         must_run = old["hooked"] and policy.may_lock_when_sent and (not policy.plain or policy.name in known)
-        if cursor.pk not in moves and _message_will_do(old, new, draft, known):
+        if cursor.pk not in moves and _message_will_do(old, new, draft, known, now):
             max_late = None if must_run else new["max_late"]
-            moves[cursor.pk] = {"id": old["run_id"], "slot": new["slot"], "max_late": max_late, "grace": new["grace"]}
+            grace = None if new["grace"] is None else new["grace"] + policy.offset(cursor.name).total_seconds()
+            moves[cursor.pk] = {"id": old["run_id"], "slot": new["slot"], "max_late": max_late, "grace": grace}
         elif must_run:
             continue
         else:
@@ -72,12 +73,19 @@ def supersede(drafts: Sequence[tuple[Cursor, Draft]], now: datetime) -> tuple[li
         db.rows(FORGET, runs=dropped)
     if moves:
         db.rows(MOVE, moves=json.dumps(list(moves.values()), default=str))
-    return [(cursor, draft) for cursor, draft in drafts if cursor.pk not in moves], gaps
+    moved = {latest[cursor_id][1].id for cursor_id in moves}
+    return [(cursor, draft) for cursor, draft in drafts if draft.id not in moved], gaps
 
 
-def _message_will_do(old: dict[str, Any], new: dict[str, Any], draft: Draft, known: set[str]) -> bool:
+def _supersedes(cursor: Cursor, draft: Draft, now: datetime) -> bool:
+    """Not a slot that is opened before its jitter has passed, as when its timing goes. Every polled one is, though."""
+    is_early = cursor.kind != "polled" and (draft.slot or now) + draft.policy.offset(cursor.name) > now
+    return draft.policy.catch_up == "latest" and not is_early
+
+
+def _message_will_do(old: dict[str, Any], new: dict[str, Any], draft: Draft, known: set[str], now: datetime) -> bool:
     old = {**old, "options": json.loads(old["options"] or "null")}
-    if draft.due_at or any(old[name] != new[name] for name in SAME):
+    if (draft.due_at or now) > now or any(old[name] != new[name] for name in SAME):
         return False
     if new["queue"] not in ("", old["queue"]) and not draft.options.get("exchange"):  # Its route has changed.
         return False

@@ -1,10 +1,15 @@
-"""Turns due slots into runs and recorded skips, in the transaction that advances their cursors."""
+"""Turns due slots into runs and recorded skips, in the transaction that advances their cursors.
+
+Jitter holds a cursor back: each slot is fired as usual, but only once its offset has passed. So slots never crowd one
+another, however long the jitter, and the owner's own work is spread too.
+"""
 
 import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from celery import current_app
 from django.db.models import Count
@@ -53,6 +58,14 @@ FROM new WHERE c.id = new.id AND c.id = ANY(ARRAY(SELECT id FROM new))
 ADVANCED = ("id", "periodic_task_id", "position", "last_slot", "fired", "ticked", "enabled", "next_due", "wake_at")
 
 
+class Closing(NamedTuple):
+    """A timing that is about to go. Its slots up to `until` are accounted for as usual, or skipped for a reason."""
+
+    cursor: Cursor
+    skip: Skip | None
+    until: datetime
+
+
 def fire(cursor_ids: Sequence[int], now: datetime, table: Timetable | None = None) -> None:
     """Account for every slot up to `now`. `table` stands in for the timetable of a polled schedule."""
     cursors = Cursor.objects.defer("pin", "since", "next_due", "wake_at")  # Loading a time is a tenth of the work.
@@ -65,10 +78,9 @@ def set_aside(cursor_id: int, error: Exception, **changes: object) -> None:
     logger.error("Periodic task %r cannot be scheduled.", Cursor.objects.get(pk=cursor_id).name, exc_info=error)
 
 
-def close_out(closing: Sequence[tuple[Cursor, Skip | None]], now: datetime) -> None:
-    """Account for all that is due under a timing that is about to go: as usual, or by skipping it for a reason."""
+def close_out(closing: Sequence[Closing], now: datetime) -> None:
     if closing:
-        Firing([cursor for cursor, _ in closing], now).close_out([skip for _, skip in closing])
+        Firing([each.cursor for each in closing], now).close_out(closing)
 
 
 class Firing:
@@ -88,39 +100,56 @@ class Firing:
 
     def fire(self, table: Timetable | None) -> None:
         self._most_waiting = MOST_WAITING // min(max(1, self._catching_up), MOST_SHARES)
-        may_end = {c.periodic_task_id for c in self._cursors if c.one_off or self._has_expired(c)}
-        unlocked = self._lock_rows(may_end)
+        may_end = {c.periodic_task_id: c.digest for c in self._cursors if c.one_off or self._has_expired(c)}
+        out_of_reach = may_end.keys() - self._lock_rows(may_end)
         for cursor in self._cursors:
-            if cursor.periodic_task_id in may_end - unlocked:  # Its row must be disabled in this same transaction.
+            if cursor.periodic_task_id in out_of_reach:  # Its row must be disabled in this same transaction.
                 cursor.wake_at = self._now + LOOK_AGAIN
                 continue
-            decision = self._decide(cursor, table)
-            if self._has_expired(cursor) or (cursor.one_off and (decision.runs or cursor.kind == "clocked")):
-                cursor.enabled = False
+            offset = registry.policy(cursor.job).offset(cursor.name)
+            # A polled slot cannot be found again later, and no slot starts after the expiry.
+            until = self._now if table or self._has_expired(cursor) else self._now - offset
+            decision = self._decide(cursor, until, table)
             slots.look_ahead(cursor)
+            is_spent = cursor.one_off and (decision.runs or (cursor.kind == "clocked" and not cursor.next_due))
+            if is_spent or self._has_expired(cursor):
+                cursor.enabled, cursor.next_due, cursor.wake_at = False, None, None
             if cursor.wake_at and cursor.wake_at <= self._now:
-                cursor.wake_at = self._now + LOOK_AGAIN
+                starts = min(cursor.wake_at + offset, cursor.ends_at or rows.NEVER)
+                cursor.wake_at = starts if starts > self._now else self._now + LOOK_AGAIN
         self._store()
         if ended := [cursor.periodic_task_id for cursor in self._cursors if not cursor.enabled]:
             rows.periodic_tasks().filter(pk__in=ended).update(enabled=False)
             # Enabled again before the next scan, the row would look just as it was last read.
             Cursor.objects.filter(periodic_task__in=ended).update(digest=None)
 
-    def close_out(self, skips: Sequence[Skip | None]) -> None:
-        for cursor, skip in zip(self._cursors, skips, strict=True):
+    def close_out(self, closing: Sequence[Closing]) -> None:
+        for cursor, skip, until in closing:
             if not skip and not cursor.one_off:
-                self._decide(cursor)
-            if cursor.position < self._now:
-                self._decide(cursor, skip=skip or (Skip.RETIMED if cursor.one_off else Skip.BACKLOG))
+                offset = registry.policy(cursor.job).offset(cursor.name)
+                self._decide(cursor, min(until, self._now - offset))
+                if offset:  # What jitter still holds back is not late, so each is opened, to wait out the rest.
+                    self._decide(cursor, until, keeping_all=True)
+            if cursor.position < until:
+                self._decide(cursor, until, skip=skip or (Skip.RETIMED if cursor.one_off else Skip.BACKLOG))
         self._store()
 
-    def _decide(self, cursor: Cursor, table: Timetable | None = None, skip: Skip | None = None) -> Decision:
+    def _decide(
+        self,
+        cursor: Cursor,
+        until: datetime,
+        table: Timetable | None = None,
+        *,
+        skip: Skip | None = None,
+        keeping_all: bool = False,
+    ) -> Decision:
         policy, now = registry.policy(cursor.job), self._now
         table = table or cursor.timetable
         assert table
-        end = min(now, cursor.ends_at - INSTANT) if cursor.ends_at else now
-        windows = [Window(skip, now)] if skip else self._windows(cursor, policy)
-        waiting, takes_all = self._waiting[cursor.pk], policy.catch_up == "all" and not cursor.one_off
+        end = min(until, cursor.ends_at - INSTANT) if cursor.ends_at else until
+        offset = policy.offset(cursor.name)
+        windows = [Window(skip, now)] if skip else self._windows(cursor, policy, offset)
+        waiting, takes_all = self._waiting[cursor.pk], keeping_all or (policy.catch_up == "all" and not cursor.one_off)
         room = max(0, self._most_waiting - waiting) if takes_all else None
         decision = slots.decide(table, slots.start_of(cursor), end, windows, room)
         cursor.position = max(cursor.position, min(decision.position, now))
@@ -129,12 +158,17 @@ class Firing:
         # Of a backlog, no slot is urgent. Nor is one behind others that wait, which would only make more wait.
         urgent = not takes_all or (len(decision.runs) == 1 and not waiting and decision.position >= end)
         for place, slot in enumerate(decision.runs, waiting):
-            more = {"max_late": _max_late(cursor, policy, slot), "urgent": urgent, "follows": place > 0}
-            self._drafts.append((cursor, Draft.of_cursor(cursor, Origin.SCHEDULE, slot, **more)))
+            follows = place > 0 and slot + offset <= now
+            more = {"max_late": _max_late(cursor, policy, slot, offset), "urgent": urgent, "follows": follows}
+            draft = Draft.of_cursor(cursor, Origin.SCHEDULE, slot, **more)
+            if offset:
+                draft.due_at = (draft.due_at or slot) + offset
+            self._drafts.append((cursor, draft))
             cursor.last_slot = slot
+        self._waiting[cursor.pk] += len(decision.runs)
         return decision
 
-    def _windows(self, cursor: Cursor, policy: Policy) -> list[Window]:
+    def _windows(self, cursor: Cursor, policy: Policy, offset: timedelta) -> list[Window]:
         now = self._now
         windows = [Window(Skip.PAUSED, pause.until or now, pause.since) for pause in self._pauses_of(cursor)]
         # Another deployment's job is armed there, where its worker decides.
@@ -146,7 +180,7 @@ class Firing:
             windows.append(Window(Skip.LATE, now))
         starting_deadline = cursor.kind == "cron" and self._cron_deadline
         for limit in filter(None, (cursor.max_late, policy.max_late, starting_deadline)):
-            windows.append(Window(Skip.LATE, now - timedelta(seconds=limit)))
+            windows.append(Window(Skip.LATE, now - offset - timedelta(seconds=limit)))
         return windows
 
     def _pauses_of(self, cursor: Cursor) -> list[BasePause]:
@@ -161,11 +195,12 @@ class Firing:
     def _has_expired(self, cursor: Cursor) -> bool:
         return cursor.ends_at is not None and cursor.ends_at <= self._now
 
-    def _lock_rows(self, ids: set[int | None]) -> set[int]:
-        if not ids:
+    def _lock_rows(self, digests: dict[int | None, int | None]) -> set[int]:
+        """Not one that has been edited since it was found due: a one-off's new time would be disabled with the old."""
+        if not digests:
             return set()
-        tasks = rows.periodic_tasks().filter(pk__in=ids).select_for_update(skip_locked=True, no_key=True)
-        return set(tasks.values_list("pk", flat=True))
+        tasks = rows.periodic_tasks().filter(pk__in=digests).select_for_update(skip_locked=True, no_key=True)
+        return {row.id for row in rows.read(tasks.values_list("pk", flat=True)) if row.digest == digests[row.id]}
 
     def _store(self) -> None:
         drafts, gaps = supersede(self._drafts, self._now)
@@ -178,6 +213,7 @@ class Firing:
         db.rows(ADVANCE, cursors=json.dumps(records, default=str))
 
 
-def _max_late(cursor: Cursor, policy: Policy, slot: datetime) -> float | None:
+def _max_late(cursor: Cursor, policy: Policy, slot: datetime, offset: timedelta) -> float | None:
     until_expiry = (cursor.ends_at - slot).total_seconds() if cursor.ends_at else None
-    return min(filter(None, (cursor.max_late, policy.max_late, until_expiry)), default=None)
+    limits = (limit + offset.total_seconds() for limit in (cursor.max_late, policy.max_late) if limit)
+    return min(filter(None, (*limits, until_expiry)), default=None)

@@ -14,8 +14,9 @@ from teei.jobs.ledger.finish import finish_waiting
 from teei.jobs.ledger.skip import Gap, record, skip_waiting
 from teei.jobs.models import Cursor, RunOutcome, Skip
 from teei.jobs.owner import firing
+from teei.jobs.owner.firing import Closing
 from teei.jobs.policies import registry
-from teei.jobs.schedule import pins, rows, slots
+from teei.jobs.schedule import pins, retimings, rows, slots
 from teei.jobs.schedule.cursors import of_row, of_rows, read, starts_afresh
 from teei.jobs.schedule.rows import Row
 from teei.jobs.schedule.slots import INSTANT
@@ -140,7 +141,7 @@ def cancel(abandoned_runs: Sequence[UUID]) -> None:
 
 def _detach(cursors: Sequence[Cursor], now: datetime) -> None:
     """The cursors stay, for their history and for a row that returns by the same name."""
-    firing.close_out([(cursor, Skip.DISABLED) for cursor in cursors if cursor.timing], now)
+    firing.close_out([Closing(cursor, Skip.DISABLED, now) for cursor in cursors if cursor.timing], now)
     skip_waiting([cursor for cursor in cursors if cursor.enabled], Skip.DISABLED)
     Cursor.objects.filter(pk__in=[cursor.pk for cursor in cursors]).update(
         periodic_task=None, digest=None, enabled=False, next_due=None, wake_at=None, position=now
@@ -162,7 +163,8 @@ def _read_again(found: Sequence[Row], now: datetime) -> None:
         Cursor.objects.filter(pk__in=[cursor.pk for cursor in overwritten]).update(periodic_task=None, wake_at=None)
         lose_rows(overwritten, now)
         cursors = of_rows(found, now)
-    closing: list[tuple[Cursor, Skip | None]] = []
+    closing: list[Closing] = []
+    noted = retimings.unread(cursors.values())
     disabled, owed = [], set()
     for row in found:
         cursor = cursors[row.id]
@@ -178,16 +180,15 @@ def _read_again(found: Sequence[Row], now: datetime) -> None:
             disabled.append(cursor)
         if _is_owed(cursor, before, row):
             owed.add(cursor.pk)
-        if before.enabled != cursor.enabled:
-            closing.append((before, Skip.DISABLED))
-        elif before.timing != cursor.timing:
-            closing.append((before, Skip.DISABLED if not cursor.enabled else Skip.BROKEN if before.problem else None))
+        if before.enabled != cursor.enabled or before.timing != cursor.timing:
+            skip = Skip.DISABLED if not (before.enabled and cursor.enabled) else Skip.BROKEN if before.problem else None
+            closing.append(Closing(before, skip, retimings.moment(cursor, noted.get(cursor.pk), now)))
 
-    # The slots due under the old timing are accounted for before the cursor moves to now.
+    # The slots due under the old timing are accounted for before the cursor moves to the time of the change.
     firing.close_out(closing, now)
     skip_waiting(disabled, Skip.DISABLED)
-    for before, _ in closing:
-        _move(cursors[before.periodic_task_id or 0], before, now, is_owed=before.pk in owed)
+    for before, _, changed_at in closing:
+        _move(cursors[before.periodic_task_id or 0], before, changed_at, is_owed=before.pk in owed)
     for cursor in cursors.values():
         slots.look_ahead(cursor)
     Cursor.objects.bulk_create(cursors.values(), update_conflicts=True, unique_fields=["id"], update_fields=STATE)

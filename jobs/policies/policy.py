@@ -4,10 +4,14 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from hashlib import sha256
 from typing import Any
 
 from teei.jobs import conf
 from teei.jobs.text import suggest
+
+#: Periodic tasks that start at the same step of a jitter are fired in one transaction.
+JITTER_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Policy:
     backoff: float = 2
     catch_up: str = "latest"
     max_late: float | None = None
+    jitter: float = 0
     overlap: bool = False
     at_most_once: bool = False
     lane: str = ""
@@ -66,6 +71,11 @@ class Policy:
     @property
     def seconds_of_budget(self) -> float:
         return self.budget or 0.8 * (self.time_limit or math.inf)
+
+    def offset(self, periodic_task: str) -> timedelta:
+        """How long after each slot the periodic task of that name starts. Every process and release must agree."""
+        step = int.from_bytes(sha256(periodic_task.encode()).digest()[:8]) % JITTER_STEPS if self.jitter else 0
+        return timedelta(seconds=self.jitter * step / JITTER_STEPS)
 
     @property
     def belongs_here(self) -> bool:
@@ -135,6 +145,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "backoff": _seconds(0),
     "catch_up": _catch_up,
     "max_late": _seconds(0.001),
+    "jitter": _seconds(0),
     "overlap": _flag,
     "at_most_once": _flag,
     "lane": _label,

@@ -110,7 +110,7 @@ def _pin(name: str, entry: Any, app: Celery, table: Table) -> Fields:
         **_options(name, dict(entry.get("options") or {}), table),
         **{key: _column(entry[key]) for key in COLUMN_KEYS if key in entry},
     }
-    if _is_custom(schedule):
+    if is_custom(schedule):
         table.custom[name] = schedule
         polled = f"{type(schedule).__module__}.{type(schedule).__qualname__}"
         return {
@@ -121,12 +121,12 @@ def _pin(name: str, entry: Any, app: Celery, table: Table) -> Fields:
         }
     if getattr(schedule, "relative", False):
         table.losses.append((name, "relative=True has no effect. For slots on the hour or minute, use a crontab."))
-    pin["schedule"] = _schedule(schedule)
+    pin["schedule"] = described(schedule)
     timetable.parse({"anchor": rows.instant(rows.NEVER), **pin["schedule"]})
     return {"one_off": True, **pin} if isinstance(schedule, clocked) else pin
 
 
-def _is_custom(schedule: Any) -> bool:
+def is_custom(schedule: Any) -> bool:
     methods = ("is_due", "remaining_estimate")
     return not any(
         isinstance(schedule, known) and all(getattr(type(schedule), m) is getattr(known, m) for m in methods)
@@ -134,7 +134,7 @@ def _is_custom(schedule: Any) -> bool:
     )
 
 
-def _schedule(schedule: Any) -> Fields:
+def described(schedule: Any) -> Fields:
     if isinstance(schedule, schedules.crontab):
         try:
             # crontab(nowfun=...) is how an entry gets a zone of its own.

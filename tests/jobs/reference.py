@@ -21,6 +21,7 @@ class Job:
     lane: str = ""
     at_most_once: bool = False
     catch_up: str = "latest"
+    jitter: float = 0
 
 
 @dataclass(eq=False)
@@ -206,6 +207,13 @@ class Ledger:
             run.place = SLOTS_END + next(self._places)
             run.outcome, run.delayed, run.untouched = None, False, False
         return True
+
+    def remove(self, periodic):
+        """An attempt under way goes on, and a task that is set under the name again is not paused."""
+        for run in self.live:
+            if run.periodic == periodic and not run.holder:
+                self.cancel(run)
+        self.paused.discard(periodic)
 
     def pause(self, name):
         """A periodic task or a group."""

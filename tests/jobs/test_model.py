@@ -9,19 +9,18 @@ from dataclasses import asdict
 from datetime import timedelta
 
 import pytest
-from celery.schedules import crontab
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from hypothesis.stateful import run_state_machine_as_test as explore
 
-from teei.jobs import job, operations
+from teei.jobs import job, operations, schedules
 from teei.jobs.errors import Fenced, Refused
 from teei.jobs.models import Attempt, Cursor, Run, RunSummary, Ticket
 from tests.club.models import Note
 from tests.jobs import reference
 from tests.support import driver
-from tests.support.engine import SimulatedBeat, at, entry
+from tests.support.engine import SimulatedBeat, at, clock_at
 
 #: No delay, backoff or lease runs out by itself.
 AGES = 100_000
@@ -32,8 +31,10 @@ SEATED = reference.Job("model.seated", "south", attempts=3, lane="pair")
 CAREFUL = reference.Job("model.careful", "north", attempts=2, lane="pair", at_most_once=True)
 PERIODIC = {
     "every slot": reference.Job("model.every_slot", "south", attempts=2, backoff=AGES, catch_up="all"),
-    "latest slot": reference.Job("model.latest_slot", "north", attempts=2),
+    "latest slot": reference.Job("model.latest_slot", "north", attempts=2, jitter=30),
 }
+#: The owner comes this long after each slot, when any jitter has passed.
+LATER = timedelta(seconds=30)
 ENDINGS = {
     "fail": ("failed", False),
     "succeed": ("succeeded", False),
@@ -81,8 +82,9 @@ class History(RuleBasedStateMachine):
         #: The real run's id for each of the model's runs, and the real attempt for each of its attempts.
         self.ids, self.attempts = {}, {}
         self.slot = at("2020-01-01 00:00")
-        self.beat = SimulatedBeat({name: entry(crontab(), TASKS[its_job]) for name, its_job in PERIODIC.items()})
-        self.beat.tick(self.slot)
+        self.beat = SimulatedBeat()
+        for name in PERIODIC:
+            self.set_schedule(name, "UTC")
         self.subjects = {RunSummary.of_job(described.name): described.name for described in TASKS}
         self.subjects |= {RunSummary.of_cursor(cursor.pk): cursor.name for cursor in Cursor.objects.all()}
 
@@ -115,11 +117,30 @@ class History(RuleBasedStateMachine):
     @rule()
     def next_slot(self):
         self.slot += timedelta(minutes=1)
-        self.beat.tick(self.slot)
-        self.model.reap()
+        self.tick()
         for name, described in PERIODIC.items():
             real = Run.objects.get(cursor__name=name, slot=self.slot).pk
             assert self.ids.setdefault(self.model.fire(name, described), real) == real
+
+    def tick(self):
+        self.beat.tick(self.slot + LATER)
+        self.model.reap()
+
+    @rule(name=st.sampled_from(list(PERIODIC)), zone=st.sampled_from(["UTC", "Asia/Tokyo"]))
+    def set_schedule(self, name, zone):
+        """Another zone is another timing with the same slots, so the model need not hear of it."""
+        with clock_at(self.slot + LATER):
+            schedules.set(name, TASKS[PERIODIC[name]], f"* * * * * {zone}")
+        self.tick()
+
+    @rule(name=st.sampled_from(list(PERIODIC)))
+    def remove_and_set_again(self, name):
+        self.tick()
+        assert schedules.remove(name)
+        self.model.remove(name)
+        self.the_ledger_agrees()
+        self.tick()
+        self.set_schedule(name, "UTC")
 
     @rule()
     def send(self):

@@ -4,6 +4,7 @@ import json
 from base64 import b64decode
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 from celery import current_app
 from celery.app.trace import build_tracer
@@ -31,6 +32,13 @@ def at(text):
 def entry(schedule, task="every_slot", **more):
     """An entry of CELERY_BEAT_SCHEDULE for a task, or for one of the club's by its short name."""
     return {"task": getattr(task, "name", f"tests.club.tasks.{task}"), "schedule": schedule, **more}
+
+
+@contextmanager
+def clock_at(moment):
+    """What `schedules.set` takes for the database's time, to match a simulated beat's."""
+    with mock.patch.object(db, "now", return_value=moment):
+        yield
 
 
 def periodic_tasks():

@@ -24,16 +24,16 @@ django.setup()
 
 from django_tenants.utils import schema_context  # noqa: E402
 
-from teei.jobs import GiveUp, job, operations  # noqa: E402
+from teei.jobs import GiveUp, job, operations, schedules  # noqa: E402
 from teei.jobs.errors import Refused  # noqa: E402
 from teei.jobs.ledger.open import reopen  # noqa: E402
 from teei.jobs.models import Run  # noqa: E402
 from teei.jobs.outbox import send_mail, send_task  # noqa: E402
 from tests.club.models import Member, Note  # noqa: E402
-from tests.jobs.examples import fire  # noqa: E402
+from tests.jobs.examples import fire, minute  # noqa: E402
 from tests.jobs.sweeps.helpers import bodies, by_pk, call, greet, members, scripted  # noqa: E402
 from tests.support import driver  # noqa: E402
-from tests.support.engine import SimulatedWorker  # noqa: E402
+from tests.support.engine import SimulatedBeat, SimulatedWorker, clock_at  # noqa: E402
 from tests.support.manual import snippet  # noqa: E402
 from tests.support.unguarded import REMOVALS, replaced, without  # noqa: E402
 
@@ -305,6 +305,24 @@ def test_a_periodic_task_has_the_tenant_in_its_headers(worker):
         call_command("jobs", "run", "p", "--enqueue", stdout=StringIO())
     worker.run_due()
     assert notes() == {"acme": ["child", "child"]}
+
+
+@pytest.mark.parametrize(
+    ("guards", "expected"),
+    [((), {"acme": ["child"] * 2, "bolt": ["child"]}), (["comparing tenants"], {"public": ["child"]})],
+)
+def test_each_tenant_sets_and_removes_a_schedule_of_its_own(worker, guards, expected):
+    beat = SimulatedBeat()
+    with without(*guards):
+        for tenant in TENANTS:
+            with schema_context(tenant), clock_at(minute(0)):
+                schedules.set("tidy", child, "* * * * *")
+                assert not schedules.set("tidy", child, "* * * * *")
+        beat.tick(minute(1)), worker.run_due()
+        with schema_context("bolt"):
+            assert schedules.remove("tidy")
+    beat.tick(minute(2)), worker.run_due()
+    assert notes() == expected
 
 
 def test_a_caller_whose_connection_was_replaced_goes_on_in_its_tenant():

@@ -14,6 +14,13 @@ def enqueue(job, args, queue=None, **using):
     return str((task.apply_async(args, queue=queue) if queue else task.using(**using).enqueue(*args)).id)
 
 
+def schedule(name, job, every):
+    """Removes it, if `every` is None. Only the new release can."""
+    schedules = import_module("jobs.schedules")
+    task = getattr(import_module("tests.upgrade.tasks"), job)
+    return schedules.set(name, task, every, [name]) if every else schedules.remove(name)
+
+
 def command(arguments):
     printed = io.StringIO()
     try:
@@ -30,5 +37,5 @@ if __name__ == "__main__":
     import_module("tests.upgrade.tasks")
     for line in sys.stdin:
         request = json.loads(line)
-        answer = {"enqueue": enqueue, "command": command}[request.pop("do")](**request)
+        answer = {"enqueue": enqueue, "schedule": schedule, "command": command}[request.pop("do")](**request)
         print(json.dumps(answer), file=answers, flush=True)

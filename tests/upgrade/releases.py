@@ -122,6 +122,9 @@ class Release(Cluster):
         """A job of tasks.py, with a `queue`, or what `using` takes. Returns the id of the run."""
         return UUID(self._console.ask(do="enqueue", job=job, args=args, **options))
 
+    def schedule(self, name, job, every):
+        return self._console.ask(do="schedule", name=name, job=job, every=every)
+
     def command(self, *arguments):
         """Returns what a management command printed."""
         return self._console.ask(do="command", arguments=list(map(str, arguments)))

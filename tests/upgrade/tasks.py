@@ -97,6 +97,12 @@ def tick(run):
     write(run, f"tick {run.slot.isoformat()}")
 
 
+@job(catch_up="all", jitter=2)
+def jittered(run, text):
+    """Release 1 takes the option for one of Celery's, which ignores it."""
+    write(run, f"{text} {run.slot.isoformat()}")
+
+
 @job
 def in_turn(run):
     time.sleep(0.05)

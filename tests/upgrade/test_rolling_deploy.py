@@ -15,6 +15,7 @@ import pytest
 from django.db.models import F
 
 from teei.jobs.models import Attempt, Lease, Node, Run, Ticket
+from teei.jobs.policies.policy import Policy
 from tests.club.models import Latch
 from tests.support import driver
 from tests.support.unguarded import without
@@ -275,6 +276,22 @@ class TestOldOwnerWithNewWorkers(Promises):
 
 
 class WithBoth(Promises):
+    def test_either_owner_follows_a_schedule_from_code_and_only_a_new_one_applies_jitter(self, fleet):
+        name = f"from code, {self.owner} owner"
+        offset = Policy("", jitter=2).offset(name)
+        assert offset > timedelta(seconds=0.5)
+        runs = Run.objects.filter(cursor__name=name).order_by("slot")
+        fleet.new.schedule(name, "jittered", 0.2)
+        until(lambda: len(notes(name)) >= 3)
+        fleet.new.schedule(name, "jittered", None)
+        until(lambda: not runs.filter(outcome=None).exists() and runs.filter(cursor__periodic_task=None).exists())
+
+        first = list(runs[:3])
+        assert {b.slot - a.slot for a, b in pairwise(first)} == {timedelta(seconds=0.2)}
+        assert len(notes(name)) == len(set(notes(name)))
+        waits = {due - slot for due, slot in runs.filter(outcome="succeeded").values_list("created_at", "slot")}
+        assert (min(waits) >= offset) == (self.owner == "new")
+
     def test_a_flow_is_done_once_and_by_new_workers(self, fleet, tag):
         flows = [sender.enqueue("flow", f"{tag} {sender.name}", 4) for sender in fleet]
         succeed(*flows)

@@ -6,7 +6,7 @@ from typing import assert_type
 from django.contrib.auth.models import Group, User
 
 from teei import health
-from teei.jobs import Handle, Job, Run, job
+from teei.jobs import Handle, Job, Run, job, schedules
 from teei.jobs.outbox import send_webhook
 from teei.jobs.testing import run_job
 
@@ -16,7 +16,7 @@ def remind(run: Run, booking: int, *, loudly: bool = False) -> str:
     return f"{run.slot} {booking} {loudly}"
 
 
-@job(catch_up="all", time_limit=timedelta(minutes=5), backoff=3, previous_names=["old"], rate_limit="1/s")
+@job(catch_up="all", time_limit=timedelta(minutes=5), backoff=3, jitter=30, previous_names=["old"], rate_limit="1/s")
 def expire(run: Run, booking: int) -> int:
     return booking
 
@@ -54,6 +54,9 @@ def right(run: Run, user: User) -> None:
     run.sleep("nap", timedelta(hours=1))
     run.progress(1, text="begun")
     assert_type(Handle(run.id).stop(), bool)
+    assert_type(schedules.set("remind-1", remind, "0 9 * * * Asia/Tokyo", [1], {"loudly": True}), bool)
+    schedules.set("expire-1", expire, timedelta(hours=1), args=(1,))
+    assert_type(schedules.remove("remind-1"), bool)
     run_job(remind, args=[1])
     health.report()
 
@@ -82,6 +85,11 @@ def wrong(run: Run, user: User) -> None:
     run.start(greet, user)  # wrong
     run.wait(run.start(expire, 1))  # wrong
     run.sleep("nap", "1h")  # wrong
+    schedules.set("remind-1", "club.tasks.remind", 60)  # wrong
+    schedules.set("remind-1", remind, date.max)  # wrong
+    schedules.set("remind-1", remind, 60, args="1")  # wrong
+    schedules.remove(1)  # wrong
+    job(jitter="5m")  # wrong
     job(catch_up="al")  # wrong
     job(attempts="3")  # wrong
     job(time_limit="5m")  # wrong

@@ -72,8 +72,8 @@ class Apart:
 
 def find(now: datetime, apart: Apart, by_arguments: bool) -> dict[str, dict[str, int]]:
     """The name of each periodic task to read, with the names and the cursors of those that it stands for."""
-    graces = {Policy.grace, *(registry.policy(name).grace for name in (*this_app().tasks, *conf.tasks()))}
-    cutoffs = sorted({now - OWNER_DELAY, *(now - timedelta(seconds=grace) for grace in graces)})
+    policies = [Policy(""), *map(registry.policy, (*this_app().tasks, *conf.tasks()))]
+    cutoffs = sorted({now - timedelta(seconds=late) for policy in policies for late in _thresholds(policy)})
     given = {name: list(values) for name, values in vars(apart).items()}
     found: dict[str, dict[str, int]] = {}
     for row in db.rows(
@@ -86,3 +86,8 @@ def find(now: datetime, apart: Apart, by_arguments: bool) -> dict[str, dict[str,
             del alike[first]
             found[first] = alike
     return found
+
+
+def _thresholds(policy: Policy) -> list[float]:
+    """The ages of a slot, or of a change, at which a verdict may turn."""
+    return [late + jitter for late in (OWNER_DELAY.total_seconds(), policy.grace) for jitter in (0, policy.jitter)]

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 from django_celery_beat.models import PeriodicTask
 
-from teei.jobs.admin.cronfield import read
+from teei.jobs.schedule.cron_text import read
 from teei.jobs.timetable import BadSchedule
 from tests.support.engine import at
 from tests.support.unguarded import REMOVALS, replaced
