@@ -1,6 +1,10 @@
+from contextlib import suppress
 from importlib import import_module
 
 from django.apps import AppConfig
+from django.utils.module_loading import import_string
+
+from teei.jobs import conf
 
 
 class JobsConfig(AppConfig):
@@ -15,3 +19,7 @@ class JobsConfig(AppConfig):
         receivers = ("worker.celery.hooks", "worker.celery.screen", "operations.renames")
         for module in (*checks, *receivers, "outbox", "retention"):
             import_module(f"teei.jobs.{module}")
+        # Django imports a backend when it meets a task, but a worker has to find its tasks by ours.
+        for backend in conf.task_backends():
+            with suppress(ImportError):  # Django's own check names it.
+                import_string(backend)

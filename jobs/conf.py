@@ -86,6 +86,13 @@ def tasks() -> Mapping[str, Mapping[str, Any]]:
     return getattr(settings, "JOBS_TASKS", {})
 
 
+def task_backends() -> list[str]:
+    """The classes that Django's TASKS names. Before Django 6, a project may mean anything by that setting."""
+    aliases = getattr(settings, "TASKS", None)
+    each = aliases.values() if isinstance(aliases, Mapping) else ()
+    return [str(alias["BACKEND"]) for alias in each if isinstance(alias, Mapping) and "BACKEND" in alias]
+
+
 def history_age() -> timedelta | None:
     return _days("JOBS_HISTORY_DAYS", getattr(settings, "JOBS_HISTORY_DAYS", 30))
 

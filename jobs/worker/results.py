@@ -33,6 +33,11 @@ def as_json(value: Any, policy: Policy) -> tuple[str | None, str]:
     return text, ""
 
 
+def head_traceback(error: BaseException, line: str) -> None:
+    """Have this line stored above the error's traceback. The first word stands."""
+    vars(error).setdefault("teei_heading", f"{line}\n")
+
+
 def of_outage(error: BaseException) -> AttemptResult:
     """The run is handed back, which uses up none of its attempts."""
     failure = of_error(error)
@@ -45,7 +50,7 @@ def of_error(error: BaseException) -> AttemptResult:
     return AttemptResult(
         AttemptOutcome.TIMED_OUT if isinstance(error, SoftTimeLimitExceeded) else how,
         summary(error),
-        storable("".join(traceback.format_exception(error)), 20_000),
+        storable(vars(error).get("teei_heading", "") + "".join(traceback.format_exception(error)), 20_000),
         final=isinstance(error, GiveUp),
         after=after if isinstance(after, int | float) and 0 < after < LONGEST_WAIT else 0,
     )

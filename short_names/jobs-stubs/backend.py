@@ -1,0 +1,1 @@
+from teei.jobs.backend import *  # noqa: F403

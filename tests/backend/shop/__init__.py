@@ -1,0 +1,1 @@
+"""An app that has Django's tasks, and no `@job`."""
