@@ -13,10 +13,10 @@ PATTERNS = ("root_id", "parent_id", "traceparent", "tracestate", "baggage", "sen
 def untraced(context: str) -> str:
     """A text that two stored contexts share if they differ only in tracing headers, and in their runs' arguments."""
     stored = {name: value for name, value in json.loads(context).items() if name not in ("argsrepr", "body")}
-    return json.dumps({**stored, "headers": _without_tracing(stored.get("headers", {}))}, sort_keys=True)
+    return json.dumps({**stored, "headers": without_tracing(stored.get("headers", {}))}, sort_keys=True)
 
 
-def _without_tracing(headers: dict[str, Any]) -> dict[str, Any]:
+def without_tracing(headers: dict[str, Any]) -> dict[str, Any]:
     """Sentry repeats a message's headers in one called "headers", and the run's id among them."""
     patterns = (*PATTERNS, *conf.tracing_headers(), "teei_run", "headers")
     inner = headers.get("headers")

@@ -8,13 +8,11 @@ from kombu.utils.json import dumps, loads
 from teei.jobs.db import tenants
 from teei.jobs.delivery import context, locks
 from teei.jobs.delivery.messages import Message
+from teei.jobs.delivery.tracing_headers import without_tracing
 from teei.jobs.models import Run
 from teei.jobs.models.runs import run_id
 from teei.jobs.schedule import rows
 from teei.jobs.schedule.rows import Fields
-
-#: How the names of tracing headers begin. Sentry repeats its own in one called "headers".
-TRACING = ("traceparent", "tracestate", "baggage", "sentry-", "headers", "x-datadog-", "x-b3-", "b3", "newrelic")
 
 
 def for_row(fields: Fields) -> Fields:
@@ -22,8 +20,7 @@ def for_row(fields: Fields) -> Fields:
     if not tenants.current():
         return {}
     added = _from_hooks(fields["task"], f"[{fields['args']},{fields['kwargs']}]")
-    kept = {name: value for name, value in added.items() if not name.lower().startswith(TRACING)}
-    return {"headers": rows.canonical(dumps({**_stored(fields), **kept}))}
+    return {"headers": rows.canonical(dumps({**_stored(fields), **without_tracing(added)}))}
 
 
 def _stored(fields: Fields) -> dict[str, Any]:
