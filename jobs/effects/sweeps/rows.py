@@ -121,7 +121,7 @@ def _problem(queryset: QuerySet[Any]) -> str | None:
     chosen = shape.database
     written = router.db_for_write(queryset.model) if router.routers or not chosen else chosen
     if shape.sliced:
-        return "It is sliced, and a slice holds other rows after each change. Drop the slice; a sweep takes limit=."
+        return "It is sliced, so each change gives it other rows. Drop the slice; to a sweep or a claim, pass limit=."
     if written != conf.database():
         return (
             f"Its rows are written to the database {written!r}, and an effect commits with its key only in "

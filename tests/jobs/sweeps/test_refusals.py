@@ -22,7 +22,7 @@ async def greet_later(member):
 @pytest.mark.parametrize(
     ("given", "advice"),
     [
-        ({"queryset": everyone[:5]}, "Drop the slice; a sweep takes limit="),
+        ({"queryset": everyone[:5]}, "Drop the slice; to a sweep or a claim, pass limit="),
         ({"queryset": everyone.using("archive")}, "written to the database 'archive'"),
         ({"queryset": everyone.values("name")}, "Use .only() instead"),
         ({"queryset": everyone.values_list("pk", flat=True)}, "Use .only() instead"),
