@@ -60,7 +60,9 @@ class Calls(Sequence[Captured]):
 
     def record_many(self, request: Request, calls: Iterable[Each]) -> list[Handle]:
         drafts = [(request.draft(each.args, {}), each) for each in calls]  # All or none.
-        return [self._record(request, draft, each.digest, {"key": each.key} if each.key else {}) for draft, each in drafts]
+        return [
+            self._record(request, draft, each.digest, {"key": each.key} if each.key else {}) for draft, each in drafts
+        ]
 
     def _record(self, request: Request, draft: Draft, digest: str | None, more: dict[str, Any]) -> Handle:
         key = (draft.policy.name, digest) if digest else None
