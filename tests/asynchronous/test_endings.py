@@ -126,6 +126,20 @@ def test_a_call_that_meets_the_ending_itself_is_not_waited_for(define, worker):
     assert worker.run_next() == ["continued"]
 
 
+def test_a_call_that_broke_off_at_a_stop_is_not_stored_as_done(define, worker):
+    @define
+    async def calls(run):
+        async def until_stopped():
+            await sync_to_async(Handle(run.id).stop)()
+            while not run.stopping:
+                await asyncio.sleep(0.01)
+
+        await run.acall("half", until_stopped)
+
+    calls.enqueue()
+    assert (worker.run_next(), FlowStep.objects.count()) == (["stopped"], 0)
+
+
 def test_a_loop_of_its_own_sees_a_stop(define, worker):
     @define
     async def loops(run):

@@ -70,6 +70,14 @@ def test_a_decorator_may_supply_arguments(shop, worker):
     assert worker.run_due() == ["succeeded"]
 
 
+def test_a_higher_priority_goes_first_and_is_read_back(shop, worker):
+    with transaction.atomic():
+        results = [shop.note.using(priority=priority).enqueue(str(priority)) for priority in (0, -100, 100)]
+    worker.run_due()
+    assert list(Group.objects.order_by("pk").values_list("name", flat=True)) == ["100", "0", "-100"]
+    assert [shop.note.get_result(result.id).task.priority for result in results] == [0, -100, 100]
+
+
 def test_run_after_waits_in_the_database(shop, worker):
     later = shop.add.using(run_after=timezone.now() + timedelta(hours=1))
     result = later.enqueue(1, 2)

@@ -1,5 +1,6 @@
 """What the stored rows must show after any series of faults. Each check yields one sentence for each violation."""
 
+import json
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ class Evidence:
     #: What the trial did to which process, and by (run, fence) the process that began each attempt.
     harms: list = field(default_factory=list)
     processes: dict = field(default_factory=dict)
+    #: The numbers of the one-offs whose `schedules.set` committed.
+    appointments: set = field(default_factory=set)
 
     @classmethod
     def gather(cls, cutoff, customers, stage):
@@ -45,6 +48,7 @@ class Evidence:
             customers.withdrawn,
             stage.harms,
             stage.processes(),
+            {row["number"] for row in db.rows("SELECT number FROM chaos_appointment")},
         )
 
     def attempts_by_run(self):
@@ -73,6 +77,12 @@ def slots_accounted_for(evidence):
         for number in sorted({*due, *counted}):
             if counted[number] != 1:
                 yield f"slot {anchor + number * step} of {cursor} is accounted for {counted[number]} times"
+
+
+def appointments_kept(evidence):
+    kept = {json.loads(run.arguments)[0][0] for run in evidence.runs if run.job == workload.appointment.name}
+    for number in kept ^ evidence.appointments:
+        yield f"one-off {number} {'outlived a rollback' if number in kept else 'was set, and has no run'}"
 
 
 def no_run_lost(evidence):
@@ -183,6 +193,7 @@ def most_at_once(spans):
 
 CHECKS = (
     slots_accounted_for,
+    appointments_kept,
     no_run_lost,
     no_effect_doubled,
     no_effect_lost,

@@ -4,8 +4,9 @@ import threading
 from itertools import count
 
 from django.db import Error, transaction
+from django_celery_beat.clockedschedule import clocked
 
-from teei.jobs import db
+from teei.jobs import db, schedules
 from tests.chaos import workload
 from tests.chaos.database import is_outage
 
@@ -42,6 +43,9 @@ class Customers(threading.Thread):
             handles = [*self._enqueue(number), *self._enqueue_with_limits(number)]
             for handle in handles:
                 db.rows("INSERT INTO chaos_order VALUES (%(run)s)", run=handle.id)
+            if number % 6 == 0:
+                schedules.set(f"appointment {number}", workload.appointment, clocked(db.now()), [number])
+                db.rows("INSERT INTO chaos_appointment VALUES (%(number)s)", number=number)
             transaction.set_rollback(regrets)
         (self.withdrawn if regrets else self.accepted).update(handle.id for handle in handles if handle.created)
 
@@ -53,6 +57,8 @@ class Customers(threading.Thread):
     def _enqueue(self, number):
         if number % 12 == 3:
             return [workload.flow.enqueue()]
+        if number % 12 == 9:
+            return [workload.awaiting.enqueue()]
         if number % 4 == 0:
             return [workload.laned.enqueue(fact) for fact in (number, number, number + 1)]
         other = workload.outside_call if number % 4 == 1 else workload.parent

@@ -63,6 +63,7 @@ SPOILERS = [
     ("no rate or partition exceeded", lambda history: metered(history, "aaa", 0.2, 0.15)),
     ("no rate or partition exceeded", lambda history: metered(history, "aa", 2, 3)),
     ("no overlap", debounced),
+    ("appointments kept", lambda history: history.appointments.add(1)),
     ("no flow out of order", lambda history: history.effects[-1].update(committed_at=second(1.5))),
     ("slots accounted for", lambda history: history.runs.pop(2)),
     ("slots accounted for", lambda history: history.runs.append(history.runs[2])),

@@ -13,6 +13,7 @@ from statistics import mean
 from django.core.management import call_command
 from django.db.models import Q
 from django.test import override_settings
+from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import db
 from teei.jobs.models import Cursor, Ticket
@@ -174,9 +175,10 @@ class Trial:
         for role in WORKERS:
             workload.roll_call.apply_async(queue=own_queue(role))
         behind = Cursor.objects.filter(next_due__lte=cutoff)
+        unfired = PeriodicTask.objects.filter(one_off=True, enabled=True)
         waiting = Ticket.objects.filter(Q(cursor=None) | Q(slot__lte=cutoff))
         fewest, since = float("inf"), time.monotonic()
-        while (left := behind.count() + waiting.count()) and time.monotonic() < since + PATIENCE:
+        while (left := unfired.count() + behind.count() + waiting.count()) and time.monotonic() < since + PATIENCE:
             if left < fewest:
                 fewest, since = left, time.monotonic()
             time.sleep(0.2)

@@ -1,5 +1,6 @@
 """The jobs under fire. All keep the default lease. They dawdle inside and after their transactions, to be hit there."""
 
+import asyncio
 import os
 import random
 import time
@@ -13,6 +14,7 @@ from tests.club.models import Latch, Member, Note
 TABLES = """
 CREATE TABLE chaos_effect (run uuid, attempt int, label text, fenced boolean);
 CREATE TABLE chaos_order (run uuid);
+CREATE TABLE chaos_appointment (number int);
 CREATE TABLE chaos_owner (name text, since timestamptz);
 CREATE FUNCTION chaos_note_owner() RETURNS trigger LANGUAGE plpgsql AS $$
     BEGIN INSERT INTO chaos_owner VALUES (NEW.name, NEW.acquired_at); RETURN NULL; END $$;
@@ -139,7 +141,23 @@ def minute(slot):
     return int(slot.timestamp() // 60)
 
 
-#: On release 1 a flow fails at its first step, until a new worker has it.
+@job(**PATIENT, jitter=1)
+def appointment(run, number):
+    """Code sets a one-off for each. Its key is its run's, so that a second run would show."""
+    run.once(run.id, write, run, f"appointment {number}")
+
+
+#: On release 1 these fail at their first line, until a new worker has them.
+@job(attempts=10_000, backoff=0.01)
+def awaiting(run):
+    aonce = run.aonce
+
+    async def both():
+        await asyncio.gather(*(aonce(label, write, run, label) for label in (f"left {run.id}", f"right {run.id}")))
+
+    return both()
+
+
 @job(attempts=10_000, backoff=0.01)
 def flow(run):
     run.step("first", write, run, f"first of {run.id}")
@@ -206,6 +224,10 @@ def owed(run, members):
             return [f"{name} {run.id}"]
         case "debounced":  # By the arguments that it has in the end, so those of a call that was lost are missed.
             return [f"version {run.arguments.strip('[]{},')}"]
+        case "appointment":
+            return [f"appointment {run.arguments.strip('[]{}, ')}"]
+        case "awaiting":
+            return [f"left {run.id}", f"right {run.id}"]
         case "parent":
             return [f"letter from {run.id}"]
         case "outside_call":

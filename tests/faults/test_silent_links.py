@@ -132,16 +132,24 @@ def test_a_child_that_inherited_the_silent_connections_does_not_make_its_worker_
     start = partial(cluster.worker, "--max-tasks-per-child=1", concurrency=1, wait=False)
     with Link(redis_server.port) as link:
         cluster.redis_url = link.route(cluster.redis_url)
-        # The fault needs the new socket to get the old one's number, so no other thread may close or open one.
+        # Another thread that closes or opens a socket would upset their numbers.
         workers = start(), start("-Q", "deaf", WITHOUT=["unwatching a socket", "topping up", "standing in"])
         ready(*workers)
         outcomes([keyed.apply_async(["before"], queue=queue) for queue in ("celery", "deaf") * 2])
 
-        link.strand(acknowledging=True)
-        until(lambda: all(worker.output.count("dropping stale connection") >= 2 for worker in workers))
-        unheard = keyed.apply_async(["unheard"], queue="deaf")
-        for _ in range(3):
-            assert outcomes([keyed.enqueue("after")]) == ["succeeded"]
+        def drops():
+            return [worker.output.count("dropping stale connection") for worker in workers]
+
+        for _ in range(6):  # The fault needs the new socket to get the old one's number, which it only mostly does.
+            before = drops()
+            link.strand(acknowledging=True)
+            until(lambda before=before: all(now >= then + 2 for now, then in zip(drops(), before, strict=True)))
+            unheard = keyed.apply_async(["unheard"], queue="deaf")
+            for _ in range(3):
+                assert outcomes([keyed.enqueue("after")]) == ["succeeded"]
+            if not attempts(unheard):
+                break
+            outcomes([keyed.apply_async(["before"], queue="deaf") for _ in range(2)])
         assert not attempts(unheard)
 
 

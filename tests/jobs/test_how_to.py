@@ -17,12 +17,14 @@ from django.test.utils import isolate_apps
 from teei.jobs import ChildFailed, conf, job
 from teei.jobs.models import Run, Ticket
 from teei.jobs.testing import assert_once, enqueued, run_job
+from tests.support.engine import SimulatedBeat, at, clock_at
 
 DOCS = Path(__file__).parents[2] / "docs"
 HOW_TO = "".join(
     DOCS.joinpath(f"{name}.md").read_text() for name in ("how-to", "sweeps", "enqueuing", "limits", "upkeep")
 )
 TESTING, FLOWS, ASYNC = (DOCS.joinpath(f"{name}.md").read_text() for name in ("testing", "flows", "async"))
+(DIGESTS,) = re.findall(r"```python\n# club/digests.py.*?```", DOCS.joinpath("schedules.md").read_text(), re.DOTALL)
 NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -37,7 +39,7 @@ def manual():
     with pytest.MonkeyPatch.context() as patch, isolate_apps("tests.club"):
         for name, module in modules.items():
             patch.setitem(sys.modules, name, module)
-        for code in re.findall(r"```python\n(.*?)```", HOW_TO + TESTING + FLOWS + ASYNC, re.DOTALL):
+        for code in re.findall(r"```python\n(.*?)```", HOW_TO + TESTING + FLOWS + ASYNC + DIGESTS, re.DOTALL):
             path = re.match(r"# (\S+)\.py\n", code)[1]
             # A model has to be in an installed app.
             club.__name__ = "tests.club.manual" if path == "club/models" else path.replace("/", ".")
@@ -193,6 +195,17 @@ def test_the_async_view_and_flow_open_every_room(club, worker):
     worker.run_due()
     run_job(club.open_all_rooms)
     assert (club.Entry.objects.count(), club.video.acreate_room.await_count, Run.objects.count()) == (22, 22, 4)
+
+
+def test_a_subscriber_gets_the_digest_at_their_own_hour_until_they_leave(club, worker):
+    with clock_at(at("2026-03-02 00:00")):
+        club.subscribe("demo@example.org", 18, "Asia/Tokyo")
+    beat = SimulatedBeat().tick("2026-03-02 00:00").tick("2026-03-02 09:05")
+    worker.run_due()
+    club.unsubscribe("demo@example.org")
+    beat.tick("2026-03-03 09:05")
+    worker.run_due()
+    assert [message.subject for message in mail.outbox] == ["Your digest of 02 March"]
 
 
 def test_the_retention_settings_are_read(club):

@@ -87,6 +87,15 @@ def test_a_repeated_key_adds_nothing():
     assert (len(calls), first.created, second.created, second.id) == (1, True, False, first.id)
 
 
+def test_it_records_all_of_enqueue_many_or_none():
+    with capture() as calls:
+        handles = invite.using(priority=2).enqueue_many(zip([1, 2, 1]), key=lambda guests: guests)
+        with pytest.raises(TypeError, match="do not fit"):
+            invite.enqueue_many([(3,), ()])
+    assert [handle.created for handle in handles] == [True, True, False]
+    assert [(call.args, call.options["priority"]) for call in calls] == [([1], 2), ([2], 2)]
+
+
 @pytest.mark.django_db(transaction=True)
 def test_a_rollback_takes_back_its_calls_and_their_keys():
     with capture() as calls:
