@@ -133,6 +133,8 @@ def _register(declaration: Declaration, name: str | None) -> Any:
 
     for attribute in ("__name__", "__qualname__", "__module__", "__doc__"):
         setattr(body, attribute, getattr(declaration.function, attribute))
+    if not body.__name__.isidentifier():  # Celery compiles a `def` of that name, which a lambda's cannot be.
+        body.__name__ = "body"
     options = {
         "ignore_result": True,
         "typing": False,  # `enqueue` checks the arguments, against the job's own function.

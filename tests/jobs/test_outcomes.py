@@ -132,3 +132,11 @@ def test_a_person_can_settle_the_doubt_without_a_retry(worker, succeeded, outcom
 
 def test_text_that_postgresql_would_refuse_is_escaped():
     assert storable("lone \ud800", 100) == "lone \\ud800"
+
+
+def test_an_attempt_that_dies_at_a_limit_before_its_first_renewal_has_timed_out(db):
+    driver.store(tasks.note, 200)
+    for run_id in driver.states():
+        driver.start(run_id, tasks.note, time_limit=1)
+    driver.reap(driver.now() + timedelta(seconds=2))
+    assert set(Attempt.objects.values_list("outcome", flat=True)) == {"timed_out"}

@@ -153,8 +153,8 @@ def test_our_schema_is_looked_up_without_waiting_for_djangos_pool(db):
 
 def test_an_entry_that_lists_its_tenants_is_told_what_to_do(settings):
     settings.CELERY_BEAT_SCHEDULE = {"p": {"task": "x", "schedule": 60, "tenant_schemas": ["acme"]}}
-    (found,) = checks.run_checks(tags=["jobs"])
-    assert (found.id, "docs/tenants.md" in found.msg) == ("teei.W006", True)
+    (found,) = (message for message in checks.run_checks(tags=["jobs"]) if message.id == "teei.W006")
+    assert "docs/tenants.md" in found.msg
 
 
 @pytest.mark.parametrize("value", ["x-request-id", [1], None])

@@ -56,8 +56,11 @@ BEGIN
         fence = t.fence + 1, job = the_job, worker = the_worker, task_id = the_task_id, node = the_node,
         claimed_at = clock_timestamp(), started_at = coalesce(t.started_at, clock_timestamp()),
         lease = lease_seconds * interval '1 s', renewed_at = clock_timestamp(),
-        lease_until = clock_timestamp() + least(lease_seconds, limit_seconds) * interval '1 s',
-        deadline = clock_timestamp() + limit_seconds * interval '1 s',
+        -- One reading of the clock, for this row: a lease that ends at the deadline tells a time-out from a loss.
+        (lease_until, deadline) = (
+            SELECT c + least(lease_seconds, limit_seconds) * interval '1 s', c + limit_seconds * interval '1 s'
+            FROM clock_timestamp() c WHERE t.run_id IS NOT NULL
+        ),
         lost_attempts = most_lost, at_most_once = only_once, lane = the_lane, seat = free_seat,
         sent_at = NULL, sends = 0, send_error = '', urgent = false, parked = false, late_at = NULL, answer_by = NULL,
         waiting = '', waits_for = NULL
