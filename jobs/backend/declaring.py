@@ -31,9 +31,10 @@ def obstacle(task: Task) -> str | None:
     name, module = task.module_path, task.func.__module__
     if name in _tasks and _tasks[name].func is task.func:
         return None
-    if name in _tasks or name in this_app().tasks:
+    declared = _as_declared(task)
+    if name in _tasks or name in this_app().tasks or (declared and declared.func is not task.func):
         return f"A worker could not tell {name} from another task or job that has the same name. Rename one."
-    if not _as_declared(task):
+    if not declared:
         return f"A worker cannot find {name}, as {module} has no such task at its top level. Put @task on it there."
     if module not in finding.modules():
         return (
@@ -59,9 +60,10 @@ def job_of(task: Task) -> Job[..., Any]:
 
 
 def _as_declared(task: Task) -> Task | None:
-    """`using` makes copies, which its module may hold too. The one that a worker goes by is the first."""
+    """`using` makes copies, which its module may hold too. A worker goes by the first of that name."""
     module = sys.modules.get(task.func.__module__)
-    return next((each for each in finding.tasks_in(module) if each.func is task.func), None) if module else None
+    held = finding.tasks_in(module) if module else ()
+    return next((each for each in held if each.module_path == task.module_path), None)
 
 
 def _function(task: Task) -> Callable[..., Any]:
