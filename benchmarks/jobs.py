@@ -3,8 +3,6 @@
 from functools import partial
 from uuid import uuid4
 
-from django.db import transaction
-
 from benchmarks import work
 from benchmarks.rig import Race
 
@@ -22,10 +20,9 @@ def rate(rig, count):
     return {"jobs/s": (count - 1) / seconds}
 
 
-def fill(count):
+def fill(count, task=work.small):
     prefix = uuid4().hex
-    with transaction.atomic():
-        return [work.small.enqueue(f"{prefix}:{n}").id for n in range(count)]
+    return [handle.id for handle in task.enqueue_many((f"{prefix}:{n}",) for n in range(count))]
 
 
 def check_recorded(rig, ids):
@@ -33,8 +30,8 @@ def check_recorded(rig, ids):
     assert rig.value("SELECT count(*) FROM teei_jobs_run WHERE id = ANY(%s) AND outcome = 'succeeded'", ids) == len(ids)
 
 
-def teei(rig, jobs=JOBS):
-    ids = fill(rig.size(jobs))
+def teei(rig, jobs=JOBS, task=work.small):
+    ids = fill(rig.size(jobs), task)
     rig.beat()
     rig.wait(lambda: rig.value("SELECT count(*) FROM teei_jobs_lease"))
     rig.worker()
@@ -62,6 +59,9 @@ def races(rig):
         f"{rig.size(JOBS):,} small jobs, 2 processes",
         {
             "teei, guarded and recorded": teei,
+            "teei, drain=50": partial(teei, task=work.drained),
+            "teei, batch=100, bulk_create": partial(teei, jobs=10 * JOBS, task=work.batched),
+            "teei, batch=100, one INSERT": partial(teei, jobs=10 * JOBS, task=work.batched_in_sql),
             "Celery": celery,
             "Celery, connections reused": partial(celery, **TUNED),
             "The same, with a run's round trips": partial(celery, task=work.small_floor, **TUNED),

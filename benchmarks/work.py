@@ -1,5 +1,6 @@
 """The jobs and plain tasks that the benchmarks run."""
 
+import json
 import time
 
 from celery import shared_task, signals
@@ -13,6 +14,25 @@ from tests.club.models import Member, Note
 @job
 def small(run, key):
     run.once(key, Note.write, key)
+
+
+@job(drain=50)
+def drained(run, key):
+    run.once(key, Note.write, key)
+
+
+@job(batch=100)
+def batched(run, keys):
+    now = timezone.now()
+    Note.objects.bulk_create(Note(text=key, at=now, pid=0) for key in keys)
+
+
+@job(batch=100)
+def batched_in_sql(run, keys):
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "INSERT INTO club_note (text, attempt, pid) SELECT json_array_elements_text(%s), 0, 0", [json.dumps(keys)]
+        )
 
 
 @job

@@ -132,6 +132,13 @@ def _tasks() -> Iterator[CheckMessage]:
         problems = list(policy.problems)
         if policy.lane and policy.lane not in lanes.declared():
             problems.append(f"Lane {policy.lane!r} is not in JOBS_LANES.{suggest(policy.lane, lanes.declared())}")
+        if (policy.drain or policy.batch) and not (policy.most_together or problems):
+            why = (
+                "its base class may take a lock for each"
+                if policy.may_lock_when_sent
+                else "drain needs a job with no lane"
+            )
+            yield Warning(f"Its runs will each go alone: {why}.", obj=name, id="teei.W080")
         for old in policy.previous_names:
             if name in jobs and registry.policy(old).name != name:
                 problems.append(f"Its previous name {old!r} is still the name of another task.")

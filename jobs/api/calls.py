@@ -8,12 +8,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
 from teei.jobs import db
-from teei.jobs.api import here
+from teei.jobs.api import here, performing
 from teei.jobs.api.canvas import refuse_canvas
 from teei.jobs.api.drafts import FARTHEST, draft_of
 from teei.jobs.api.enqueuing import Call
 from teei.jobs.api.handle import Handle
-from teei.jobs.api.run import Run
 from teei.jobs.compat import ticks
 from teei.jobs.delivery.messages import HEADERS, RUN_HEADER
 from teei.jobs.effects import witness
@@ -34,7 +33,7 @@ def call(task: Task, /, *args: Any, **kwargs: Any) -> Any:
     """The task's body: what a worker, `apply()` and a direct call all reach."""
     attempt, request = current.get(), task.request
     if attempt and not attempt.was_called and attempt.policy.name == registry.policy(task.name).name:
-        return attempt.call(task.declaration.function, Run(attempt), *args, **kwargs)
+        return performing.for_a_message(task, attempt, args, kwargs)
     if attempt or request.called_directly or request.is_eager:
         db.require_postgresql()
         draft = draft_of(task, Origin.MANUAL, args, kwargs, taken=True)

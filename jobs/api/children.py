@@ -188,7 +188,7 @@ class Children:
 
     def _pass_hooks(self, new: New) -> bool:
         draft = new.draft
-        draft.zone = self._claim.zone
+        draft.zone, draft.is_child = self._claim.zone, True
         if draft.taken or draft.context:  # Eager mode has no hooks, and they run once even if storing it failed.
             return True
         if not new.call.pass_hooks(draft, *json.loads(draft.arguments)):

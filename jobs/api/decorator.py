@@ -1,7 +1,7 @@
 """The `@job` decorator. It imports no model, so it can be used before Django is set up."""
 
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, overload
 
@@ -40,6 +40,7 @@ REQUIRED = {
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 Seconds = float | timedelta
 
 
@@ -51,12 +52,24 @@ class Decorator(Protocol):
     def __call__(self, function: Callable[Concatenate["Run", P], R], /) -> Job[P, R]: ...
 
 
+class BatchDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[["Run", list[T]], None], /) -> Job[[T], None]: ...
+
+    @overload
+    def __call__(self, function: Callable[["Run", list[T]], Sequence[R]], /) -> Job[[T], R]: ...
+
+
 @overload
 def job(function: Callable[Concatenate["Run", P], Coroutine[Any, Any, R]], /, **options: Any) -> Job[P, R]: ...
 
 
 @overload
 def job(function: Callable[Concatenate["Run", P], R], /, **options: Any) -> Job[P, R]: ...
+
+
+@overload
+def job(*, batch: int, **options: Any) -> BatchDecorator: ...
 
 
 @overload
@@ -74,6 +87,8 @@ def job(
     jitter: Seconds | None = ...,
     overlap: bool | None = ...,
     at_most_once: bool | None = ...,
+    drain: int | None = ...,
+    batch: None = ...,
     lane: str | None = ...,
     queue: str | None = ...,
     group: str | None = ...,

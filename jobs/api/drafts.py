@@ -120,6 +120,8 @@ def frozen(policy: Policy, args: Any, kwargs: dict[str, Any]) -> str:
 
 def check_signature(task: Task, args: Any, kwargs: dict[str, Any]) -> None:
     """Raise TypeError if a job or a plain task could not be called with these."""
+    if registry.policy(task.name).batch and (len(args) != 1 or kwargs):
+        raise TypeError(f"{task.name} has batch=, so each run takes one positional argument: its item in the list.")
     function, first = (task.declaration.function, ["run"]) if registry.is_job(task) else (task.run, [])
     try:
         inspect.signature(function).bind(*first, *args, **kwargs)

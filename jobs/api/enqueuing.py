@@ -15,11 +15,11 @@ from teei.jobs.api.drafts import Request
 from teei.jobs.api.handle import Handle
 from teei.jobs.delivery import context
 from teei.jobs.delivery.sending import send_on_commit
-from teei.jobs.delivery.tracing_headers import untraced
 from teei.jobs.effects import keys, witness
 from teei.jobs.ledger.finish import finish_waiting
 from teei.jobs.ledger.open import Draft, open_debounced, open_runs
 from teei.jobs.models import RunOutcome, Skip
+from teei.jobs.policies.tracing_headers import untraced
 from teei.jobs.text import storable
 from teei.jobs.worker.attempt import current
 

@@ -13,8 +13,8 @@ from teei.jobs.errors import AttemptLost, ChildFailed, Waiting
 from teei.jobs.ledger import children
 from teei.jobs.models import Run, RunOutcome
 from teei.jobs.policies import registry
-from teei.jobs.worker.attempting import is_doomed
 from teei.jobs.worker.inline import Taken
+from teei.jobs.worker.storing import is_doomed
 
 #: The test kit sets this. As in eager mode, no worker is expected, and no time passes for a sleep or a backoff.
 HURRIED = False

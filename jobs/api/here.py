@@ -5,11 +5,9 @@ from typing import Any
 from uuid import UUID
 
 from celery import Task
-from kombu.utils.json import loads
 
-from teei.jobs.api import tenancy
+from teei.jobs.api import performing, tenancy
 from teei.jobs.api.following import Follower, is_hurried
-from teei.jobs.api.run import Run
 from teei.jobs.effects.sweeps import progress_bar
 from teei.jobs.policies import registry
 from teei.jobs.worker import process
@@ -39,8 +37,7 @@ def follower_of(task: Task, run_id: UUID, *, may_kill: bool = False) -> Follower
             return run_inline(child, registry.policy(job), claimant, work)
 
     def work(attempt: Attempt) -> Any:
-        args, kwargs = loads(attempt.claim.arguments)
         its = task if attempt.claim.run_id == run_id else task.app.tasks[attempt.claim.job]
-        return attempt.call(its.declaration.function, Run(attempt), *args, **kwargs)
+        return performing.alone(its, attempt)
 
     return Follower(run_id, turn, help_with)

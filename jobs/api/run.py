@@ -72,6 +72,7 @@ class Run:
 
     def idempotency_key(self, *parts: keys.Key) -> str:
         """A string for an outside call: the same on every attempt of this run, and on no other run."""
+        self._attempt.require_alone("run.idempotency_key")
         loop = self._attempt.loop_here
         return str(uuid5(self.id, keys.digest("call", ("", *parts), loop.tenant if loop else None)))
 
@@ -159,6 +160,7 @@ class Run:
 
     @cached_property
     def _flow(self) -> Flow:
+        self._attempt.require_alone("a step, a child or a sleep")
         # An async job's two threads may both come here first.
         return vars(self).setdefault("_flow", Flow(self._attempt, self._turn))
 

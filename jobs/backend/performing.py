@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,18 +23,16 @@ from teei.jobs.worker.results import as_json, head_traceback
 
 
 class Performed(NamedTuple):
-    claim: Claim
+    """Kept with its claim, from the end of a task's function until that end is stored."""
+
     task: Task
     error: Exception | None = None
-
-
-#: Kept from the end of a task's function until that end is stored.
-_performed: ContextVar[Performed | None] = ContextVar("teei_performed", default=None)
 
 
 def perform(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     attempt = current.get()
     assert attempt
+    attempt.require_alone("Django's task API")
     with blame.ours():
         result = _result(attempt.claim, task)
     if attempt.claim.inline and attempt.claim.origin == Origin.ENQUEUE and this_app().conf.task_always_eager:
@@ -47,9 +44,9 @@ def perform(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         value = _storable(task.call(*context, *args, **kwargs), attempt)
     except Exception as error:
         head_traceback(error, results.path_of(type(error)))
-        _performed.set(Performed(attempt.claim, task, error))
+        vars(attempt.claim)["performed"] = Performed(task, error)
         raise
-    _performed.set(Performed(attempt.claim, task))
+    vars(attempt.claim)["performed"] = Performed(task)
     return value
 
 
@@ -69,11 +66,7 @@ def _storable(value: Any, attempt: Attempt) -> Any:
 @receiver(signals.attempt_ended)
 def _announce_the_end(claim: Claim, outcome: str | None, **_: Any) -> None:
     """Only for this process's own attempt: the project's receivers must not hold up a lookout or an operator."""
-    performed = _performed.get()
-    if not performed or performed.claim is not claim:
-        return
-    _performed.set(None)
-    if outcome:
+    if (performed := vars(claim).pop("performed", None)) and outcome:
         with _outside_the_attempt():
             _send(task_finished, _result(claim, performed.task), performed.error)
 

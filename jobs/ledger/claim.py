@@ -83,6 +83,12 @@ class Claim:
     depth: int = 0
     #: It was being stopped already when it was claimed.
     is_stopped: bool = False
+    #: Its place among the runs that may share its message, and whether it was claimed together with some.
+    kin: UUID | None = None
+    due_at: datetime | None = None
+    grouped: bool = False
+    #: What a run that is handed back untouched gets back.
+    late_at: datetime | None = None
     #: Its caller runs it, and no message is involved.
     inline: bool = False
     #: It runs inside its caller's transaction, where nobody else can see it, and whose commit is not ours to refuse.

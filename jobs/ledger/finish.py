@@ -79,6 +79,8 @@ def end_attempt(claim: Claim, result: AttemptResult, policy: Policy | None = Non
         return _release(claim, result, claim.attempt, failures, delay=0, degraded=result.reason, expected_in=taken)
     if result.how == AttemptOutcome.INTERRUPTED:
         return _release(claim, result, claim.attempt, failures)
+    if claim.grouped and result.how in CUT_OFF:  # Nobody can tell which of its group was to blame.
+        return _release(claim, result, claim.attempt, failures)
 
     failures += 1
     if policy is None or result.how in CUT_OFF:

@@ -14,7 +14,8 @@ from django.db import IntegrityError
 
 from teei.jobs import db
 from teei.jobs.ledger import children
-from teei.jobs.models import Cursor, Origin, Run, RunOutcome
+from teei.jobs.ledger.kin import kin
+from teei.jobs.models import Child, Cursor, Origin, Run, RunOutcome
 from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.models.runs import run_id
 from teei.jobs.policies import registry
@@ -31,7 +32,7 @@ WITH new AS (
         id uuid, job text, cursor_id bigint, parent_id uuid, origin text, slot timestamptz, zone text, key text,
         digest uuid, arguments text, options jsonb, context text, queue text, lane text, "group" text, deployment text,
         exclusive boolean, due_at timestamptz, delay float8, max_late float8, grace float8, taken boolean,
-        urgent boolean, parked boolean, partition text, priority smallint, debounce uuid
+        urgent boolean, parked boolean, partition text, priority smallint, debounce uuid, kin uuid
     )
 ), keyed AS (
     INSERT INTO teei_jobs_key (job, digest, run_id, created_at)
@@ -50,10 +51,10 @@ WITH new AS (
 )
 INSERT INTO teei_jobs_ticket (
     run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, urgent, parked,
-    partition, priority, debounce, due_at, late_at, answer_by, sent_at
+    partition, priority, debounce, kin, due_at, late_at, answer_by, sent_at
 )
 SELECT id, job, cursor_id, origin, nominal, queue, lane, "group", deployment, exclusive, urgent, parked,
-    partition, priority, debounce, coalesce(due_at, nominal), nominal + max_late * interval '1 s',
+    partition, priority, debounce, kin, coalesce(due_at, nominal), nominal + max_late * interval '1 s',
     greatest(due_at, nominal, statement_timestamp()) + grace * interval '1 s',
     CASE WHEN taken THEN statement_timestamp() END
 FROM new JOIN opened USING (id)
@@ -67,7 +68,8 @@ WITH alike AS MATERIALIZED (
         coalesce((SELECT root FROM teei_jobs_alias WHERE name = alike.job), job) AS root
     FROM json_to_record(%(alike)s::json) AS alike (
         job text, parent_id uuid, slot timestamptz, zone text, options jsonb, context text, queue text, lane text,
-        "group" text, deployment text, delay float8, max_late float8, grace float8, partition text, priority smallint
+        "group" text, deployment text, delay float8, max_late float8, grace float8, partition text, priority smallint,
+        kin uuid
     )
 ), new AS (
     SELECT * FROM json_to_recordset(%(runs)s::json) AS new (id uuid, arguments text, digest uuid, key text)
@@ -86,9 +88,9 @@ WITH alike AS MATERIALIZED (
 ), ticketed AS (
     INSERT INTO teei_jobs_ticket (
         run_id, job, origin, slot, queue, lane, "group", deployment, exclusive, partition, priority,
-        due_at, late_at, answer_by
+        kin, due_at, late_at, answer_by
     )
-    SELECT id, job, 'enqueue', nominal, queue, lane, "group", deployment, false, partition, priority, nominal,
+    SELECT id, job, 'enqueue', nominal, queue, lane, "group", deployment, false, partition, priority, kin, nominal,
         nominal + max_late * interval '1 s', greatest(nominal, statement_timestamp()) + grace * interval '1 s'
     FROM alike, opened
 )
@@ -107,7 +109,7 @@ RETURNING id
 REOPEN = """
 WITH new AS (
     SELECT * FROM json_to_recordset(%(runs)s::json) AS new (
-        id uuid, job text, queue text, lane text, "group" text, deployment text, exclusive boolean
+        id uuid, job text, queue text, lane text, "group" text, deployment text, exclusive boolean, kin uuid
     )
 ), reopened AS (
     UPDATE teei_jobs_run SET
@@ -122,10 +124,10 @@ WITH new AS (
 )
 INSERT INTO teei_jobs_ticket (
     run_id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, urgent, fence, attempt,
-    partition, priority, due_at, message_id
+    partition, priority, kin, due_at, message_id
 )
 SELECT id, job, cursor_id, origin, slot, queue, lane, "group", deployment, exclusive, origin = 'manual', fence,
-    last_attempt + 1, partition, priority, clock_timestamp(), gen_random_uuid()
+    last_attempt + 1, partition, priority, kin, clock_timestamp(), gen_random_uuid()
 FROM new JOIN reopened USING (id) ORDER BY id
 """
 
@@ -147,6 +149,8 @@ class Draft:
     zone: str = ""
     cursor_id: int | None = None
     parent_id: UUID | None = None
+    #: That run started it as a child, and did not merely enqueue it.
+    is_child: bool = False
     #: The caller is about to run it, so nobody should send it.
     taken: bool = False
     #: It waits for the other runs of its periodic task, even where they may overlap.
@@ -179,6 +183,7 @@ class Draft:
     def record(self) -> dict[str, Any]:
         place = _placement(self.policy, self.cursor_id)
         place["exclusive"] |= self.in_turn
+        parent = self.parent_id if self.is_child else None
         return {
             **place,
             "id": self.id,
@@ -196,6 +201,7 @@ class Draft:
             "partition": self.partition,
             "priority": self.priority,
             "debounce": self.debounce,
+            "kin": kin(self.policy, self.context, self.partition, self.priority, parent),
             "due_at": self.due_at,
             "delay": self.delay,
             "max_late": self.max_late,
@@ -239,14 +245,17 @@ def reopen(runs: Sequence[Run]) -> None:
     """Give runs that have ended new tickets, the oldest first in line. Call with the runs locked."""
     degraded = [run.pk for run in runs if run.outcome == RunOutcome.DEGRADED]
     children.mark_for_redo([run.pk for run in runs], degraded)
-    db.rows(REOPEN, runs=json.dumps([_new_ticket(run) for run in runs], default=str))
+    parents = dict(Child.objects.filter(run__in=[run.pk for run in runs if run.parent_id]).values_list("run", "parent"))
+    db.rows(REOPEN, runs=json.dumps([_new_ticket(run, parents.get(run.pk)) for run in runs], default=str))
 
 
-def _new_ticket(run: Run) -> dict[str, Any]:
+def _new_ticket(run: Run, parent_id: UUID | None) -> dict[str, Any]:
     policy, options = registry.policy(run.job), run.options or {}
-    routed = run.origin == Origin.ENQUEUE and run.context and json.loads(run.context)["queue"]
+    context = run.context if run.origin == Origin.ENQUEUE else None
+    routed = context and json.loads(context)["queue"]
     queue = chosen_queue(policy, options) or routed or expected_queue(policy, options)
-    return {"id": run.pk, "queue": queue, **_placement(policy, run.cursor_id)}
+    its_kin = kin(policy, context, run.partition, run.priority, parent_id)
+    return {"id": run.pk, "queue": queue, "kin": its_kin, **_placement(policy, run.cursor_id)}
 
 
 def _placement(policy: Policy, cursor_id: int | None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from django.db import migrations, models
 FUNCTIONS = (
     *("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step", "summarise"),
     *("written", "earliest", "head_start", "await", "refuse", "allowance", "spend", "line_up", "take_turns"),
+    *("note", "claim_more", "finish_many"),
 )
 FOLDER = Path(__file__).parents[1] / "db" / "functions"
 
@@ -50,6 +51,8 @@ CREATE INDEX teei_ticket_in_flight ON teei_jobs_ticket (lane, partition)
     WHERE partition <> '' AND (sent_at IS NOT NULL OR claimed_at IS NOT NULL);
 CREATE UNIQUE INDEX teei_one_per_debounce ON teei_jobs_ticket (debounce, (started_at IS NULL)) WHERE debounce IS NOT NULL;
 CREATE INDEX teei_ticket_debounced ON teei_jobs_ticket (debounce) WHERE debounce IS NOT NULL AND parked;
+CREATE INDEX teei_ticket_kin ON teei_jobs_ticket (kin, (sent_at IS NOT NULL), due_at, run_id)
+    WHERE kin IS NOT NULL AND claimed_at IS NULL;
 ALTER TABLE teei_jobs_turn ALTER stream TYPE text COLLATE "C";
 CREATE INDEX teei_pause_of_group ON teei_jobs_pause ("group") WHERE "group" IS NOT NULL;
 """
@@ -557,6 +560,12 @@ class Migration(migrations.Migration):
             "ticket",
             "debounce",
             models.UUIDField(help_text="A digest of its job, its context and its debounce key.", null=True),
+        ),
+        migrations.AddField(
+            "ticket", "kin", models.UUIDField(help_text="Runs that have the same may share a message.", null=True)
+        ),
+        migrations.AddField(
+            "ticket", "grouped", models.BooleanField(db_default=False, help_text="It was claimed with others.")
         ),
         migrations.CreateModel(
             name="Start",

@@ -25,6 +25,7 @@ class Ticket(Model):
     partition = models.TextField(db_default="")
     priority = models.SmallIntegerField(db_default=0)
     debounce = models.UUIDField(null=True, help_text="A digest of its job, its context and its debounce key.")
+    kin = models.UUIDField(null=True, help_text="Runs that have the same may share a message.")
     due_at = models.DateTimeField()
     late_at = models.DateTimeField(null=True, help_text="It is skipped if still never claimed by then.")
     answer_by = models.DateTimeField(null=True, help_text="When its deployment should have taken it.")
@@ -65,6 +66,7 @@ class Ticket(Model):
     task_id = models.TextField(db_default="")
     lost_attempts = models.IntegerField(db_default=1)
     at_most_once = models.BooleanField(db_default=False)
+    grouped = models.BooleanField(db_default=False, help_text="It was claimed with others.")
 
     class Meta(Model.Meta):
         constraints = [

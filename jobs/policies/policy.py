@@ -12,6 +12,7 @@ from teei.jobs.text import suggest
 
 #: Periodic tasks that start at the same step of a jitter are fired in one transaction.
 JITTER_STEPS = 1000
+LARGEST_GROUP = 1000
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Policy:
     jitter: float = 0
     overlap: bool = False
     at_most_once: bool = False
+    drain: int = 0
+    batch: int = 0
     lane: str = ""
     queue: str = ""
     group: str = "default"
@@ -66,7 +69,25 @@ class Policy:
         policy = replace(self, **accepted)
         if accepted.keys() & {"budget", "time_limit"} and (policy.budget or 0) > (policy.time_limit or math.inf):
             problems.append(f"The budget ({policy.budget:g} s) is longer than time_limit ({policy.time_limit:g} s).")
+        if accepted.keys() & {"drain", "batch", "at_most_once"} and (clash := policy._clash_of_groups()):
+            problems.append(clash)
         return replace(policy, problems=tuple(problems))
+
+    def _clash_of_groups(self) -> str | None:
+        if not (option := "batch" if self.batch else "drain" if self.drain else None):
+            return None
+        if self.plain:
+            return f"{option} is for jobs only: a plain task's arguments are in its message."
+        if self.at_most_once:
+            return f"{option} cannot go with at_most_once: after a crash, nobody knows which runs of a group had begun."
+        return "drain and batch cannot go together. Choose one." if self.drain and self.batch else None
+
+    @property
+    def most_together(self) -> int:
+        """How many runs one claim may take. Only its own message frees a lock that a run's base class took."""
+        if self.problems or self.may_lock_when_sent:
+            return 0
+        return self.batch or (0 if self.lane else self.drain)
 
     @property
     def seconds_of_budget(self) -> float:
@@ -105,6 +126,12 @@ def _seconds(least: float) -> Callable[[Any], float]:
 def _count(value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value < 2**31:
         raise ValueError("a whole number, at least 1")
+    return value
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= LARGEST_GROUP:
+        raise ValueError(f"a whole number of runs, from 1 to {LARGEST_GROUP:,}")
     return value
 
 
@@ -148,6 +175,8 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "jitter": _seconds(0),
     "overlap": _flag,
     "at_most_once": _flag,
+    "drain": _size,
+    "batch": _size,
     "lane": _label,
     "queue": _name,
     "group": _label,

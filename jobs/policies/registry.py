@@ -1,5 +1,6 @@
 """What this process knows about tasks: which exist, and the policy of each."""
 
+import inspect
 import os
 from dataclasses import replace
 from typing import Any
@@ -79,6 +80,8 @@ def _job_policy(task: Task) -> Policy:
     name = declared.name_in(task.app)
     defaults = Policy(name, time_limit=task.app.conf.task_time_limit or Policy.time_limit, problems=declared.problems)
     chosen = defaults.with_options({**declared.options, **conf.tasks().get(name, {})})
+    if chosen.batch and inspect.iscoroutinefunction(declared.function):
+        chosen = replace(chosen, problems=(*chosen.problems, "A batch is one transaction, so it cannot be async."))
     if chosen.watch:
         return chosen
     return replace(chosen, watch=True, problems=(*chosen.problems, "watch=False is for plain tasks only."))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -62,13 +62,13 @@ class Claimant:
 class Attempt:
     """`models.Attempt` is its record, once it has ended."""
 
-    def __init__(self, claim: Claim, policy: Policy, claimant: Claimant) -> None:
+    def __init__(self, claim: Claim, policy: Policy, claimant: Claimant, began: float | None = None) -> None:
         self.claim, self.policy, self.claimant = claim, policy, claimant
         #: Known once the task's code has returned or raised.
         self.result: AttemptResult | None = None
         #: Whether its end is in the ledger as it happened, or is not to be stored.
         self.is_stored = False
-        self.was_called = False
+        self.was_called = self.was_fenced = False
         self.met_an_outage = self.waits_to_store = False
         self.interruption = Interruption(claim, is_plain=policy.plain)
         self.reports = Reports(claim)
@@ -76,7 +76,7 @@ class Attempt:
         self.loop: Loop | None = None
         #: What is to be done, as a part of the job, when its function has returned or goes on to wait.
         self.loose_ends: list[Callable[[], None]] = []
-        self._began, self._asked_at = time.monotonic(), -math.inf
+        self._began, self._asked_at = began or time.monotonic(), -math.inf
         self.saw_a_stop = False
         self._degraded = dict.fromkeys(claim.degraded.splitlines())
 
@@ -104,7 +104,7 @@ class Attempt:
                 self.result = AttemptResult(AttemptOutcome.CONTINUED, "\n".join(self._degraded))
                 return None
             except Fenced:
-                self.result = self.cut_off()
+                self.result, self.was_fenced = self.cut_off(), True
                 raise AttemptLost(f"Run {self.claim.run_id} was cancelled, taken over, or out of time.") from None
             except Exception as error:
                 if tasks.was_told_to_stop():
@@ -117,6 +117,16 @@ class Attempt:
                 raise
             self.result = self.success(value)
         return value
+
+    def note_error(self, error: Exception) -> None:
+        """One from around the call."""
+        self.result = self.result or results.of_error(error)
+
+    def join_a_group(self) -> Claim:
+        """Its group is to end its run from now on. Returns the claim for that."""
+        self.was_called = self.is_stored = True
+        self.result = self.success()
+        return replace(self.claim, grouped=True)
 
     def _perform(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """By what it returns, since a decorator can hide that a function is async."""
@@ -179,7 +189,15 @@ class Attempt:
 
         return look_back
 
+    def require_alone(self, what: str) -> None:
+        if self.policy.batch:
+            raise FlowError(
+                f"{self.policy.name} has batch=, and cannot use {what}: that belongs to one run, and a batch's runs "
+                "may be grouped differently next time. Use drain= instead, or enqueue another job for that part."
+            )
+
     def require_may_wait(self, what: str) -> None:
+        self.require_alone(what)
         if self.policy.at_most_once:
             raise FlowError(
                 f"{self.policy.name} is at_most_once, and cannot use {what}: a job that waits starts again from its "

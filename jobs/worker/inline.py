@@ -10,7 +10,8 @@ from teei.jobs.ledger import stop
 from teei.jobs.models import AttemptOutcome
 from teei.jobs.policies.policy import Policy
 from teei.jobs.worker.attempt import Attempt, Claimant
-from teei.jobs.worker.attempting import is_doomed, make_attempt
+from teei.jobs.worker.attempting import make_attempt
+from teei.jobs.worker.storing import is_doomed
 
 
 class Taken(Refused):

@@ -118,7 +118,7 @@ def test_a_worker_keeps_an_outcome_for_longer_than_a_caller_would(worker, postgr
             postgres.start()
 
     monkeypatch.setattr(tasks, "wait_at", lambda _: None)
-    monkeypatch.setattr("teei.jobs.worker.attempting.time", Mock(monotonic=time.monotonic, sleep=pause))
+    monkeypatch.setattr("teei.jobs.worker.storing.time", Mock(monotonic=time.monotonic, sleep=pause))
     tune("a stopping worker stores for", 0)
     tune("noting a success", succeed_as_the_database_goes)
     try:

@@ -16,7 +16,7 @@ SEAMS = {
     "should yield": "worker.attempt.Attempt.should_yield",
     "is stopping": "worker.process.is_stopping",
     "noting a success": "worker.attempt.Attempt.success",
-    "a stopping worker stores for": "worker.attempting.STORE_FOR",
+    "a stopping worker stores for": "worker.storing.STORE_FOR",
     "asking about silence after": "db.silence.ASK_AFTER",
     "rows in a page": "effects.sweeps.routes.PAGE",
     "rows seen past a limit": "effects.sweeps.routes.LOOK_PAST_LIMIT",

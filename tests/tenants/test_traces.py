@@ -3,8 +3,8 @@ import subprocess
 import sys
 from collections import defaultdict
 
-from teei.jobs.delivery.tracing_headers import untraced
 from teei.jobs.models import Run
+from teei.jobs.policies.tracing_headers import untraced
 from tests.club.models import Note
 from tests.health.sentry import dsn_of, items
 from tests.jobs.outbox.servers import web_server

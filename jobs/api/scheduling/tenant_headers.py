@@ -8,9 +8,9 @@ from kombu.utils.json import dumps, loads
 from teei.jobs.db import tenants
 from teei.jobs.delivery import context, locks
 from teei.jobs.delivery.messages import Message
-from teei.jobs.delivery.tracing_headers import without_tracing
 from teei.jobs.models import Run
 from teei.jobs.models.runs import run_id
+from teei.jobs.policies.tracing_headers import without_tracing
 from teei.jobs.schedule import rows
 from teei.jobs.schedule.rows import Fields
 

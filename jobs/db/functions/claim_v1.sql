@@ -9,7 +9,7 @@ CREATE FUNCTION teei_jobs_claim_v1(
 ) RETURNS TABLE (
     fence int, cursor_id bigint, origin text, slot timestamptz, exclusive boolean, attempt int,
     failures_in_a_row int, degraded text, started_at timestamptz, zone text, arguments text, context text,
-    parent_id uuid, parents_slot timestamptz, depth int, is_stopped boolean
+    parent_id uuid, parents_slot timestamptz, depth int, is_stopped boolean, kin uuid, due_at timestamptz
 ) LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
@@ -63,7 +63,7 @@ BEGIN
         ),
         lost_attempts = most_lost, at_most_once = only_once, lane = the_lane, seat = free_seat,
         sent_at = NULL, sends = 0, send_error = '', urgent = false, parked = false, late_at = NULL, answer_by = NULL,
-        waiting = '', waits_for = NULL
+        waiting = '', waits_for = NULL, grouped = false
     WHERE t.run_id = the_run AND t.claimed_at IS NULL AND (
         inline OR t.retries <= its_retries AND (SELECT state IN ('ready', 'sent') FROM teei_jobs_state_v1(t, now))
     ) AND (
@@ -71,8 +71,8 @@ BEGIN
         t.debounce IS NULL OR EXISTS (SELECT FROM teei_jobs_ticket WHERE run_id = the_run FOR UPDATE SKIP LOCKED)
     )
     RETURNING t.fence, t.cursor_id, t.origin, t.slot, t.exclusive, t.attempt, t.strikes, t.degraded, t.started_at,
-        t.claimed_at
-    INTO fence, cursor_id, origin, slot, exclusive, attempt, failures_in_a_row, degraded, started_at, moment;
+        t.claimed_at, t.kin, t.due_at
+    INTO fence, cursor_id, origin, slot, exclusive, attempt, failures_in_a_row, degraded, started_at, moment, kin, due_at;
 
     IF FOUND THEN
         IF spends AND terms ? 'rate' THEN

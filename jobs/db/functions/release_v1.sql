@@ -30,7 +30,9 @@ BEGIN
             + CASE WHEN waits_as = '' THEN '0' ELSE teei_jobs_head_start_v1(t) END,
         urgent = delay IS NULL, waiting = waits_as,
         retries = coalesce(its_retries, retries), sent_at = clock_timestamp() + expected_in * interval '1 s',
-        claimed_at = NULL, lease_until = NULL, deadline = NULL, seat = NULL
+        claimed_at = NULL, lease_until = NULL, deadline = NULL, seat = NULL, grouped = false,
+        -- It may be what spoilt its group, so from now on it goes alone.
+        kin = CASE WHEN attempt_outcome NOT IN ('failed', 'undispatched', 'lost', 'timed_out') THEN kin END
     WHERE run_id = the_run;
     IF waits_as = 'children' THEN
         UPDATE teei_jobs_child SET awaited = false WHERE parent_id = the_run AND awaited;

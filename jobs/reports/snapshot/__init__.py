@@ -67,6 +67,9 @@ def _readable(node: Node) -> Node:
 def _lanes(tickets: list[Row], now: datetime) -> dict[str, Lane]:
     names = {*lanes.declared(), *(row["lane"] for row in tickets)} - {""}
     loads = {name: _load(tickets, "lane", name) for name in sorted(names)}
+    for row in tickets:
+        if row["lane"] and lanes.of(row["lane"]).seats:
+            loads[row["lane"]]["running"] -= row["sharing_a_seat"]
     held = limits.holding_back([name for name, load in loads.items() if load["waiting"]], now)
     return {name: Lane(name, lanes.of(name), **load, **held.get(name, {})) for name, load in loads.items()}
 

@@ -64,7 +64,7 @@ WITH streams AS MATERIALIZED (
     SELECT weight, cursor_id, job, queue, lane, origin IN ('schedule', 'enqueue') AS counts, started_at,
         CASE WHEN state = 'running' THEN lease_until <= %(now)s ELSE state <> 'delayed' END AS waiting,
         state IN ('ready', 'sent') AS ready,
-        state = 'running' AS claimed,
+        state = 'running' AS claimed, has_no_seat,
         state = 'delayed' AS delayed,
         strikes > 0 AS failed,
         strikes > (state = 'running')::int AND waits_as IS NULL AS retrying,
@@ -83,6 +83,7 @@ WITH streams AS MATERIALIZED (
     FROM (
         SELECT t.run_id, t.cursor_id, t.job, t.queue, t.lane, t.origin, t.exclusive, t.strikes, t.retries, t.due_at,
             t.sent_at, t.started_at, t.claimed_at, t.lease_until, t.deadline, s.state, weight,
+            t.grouped AND t.seat IS NULL AS has_no_seat,
             CASE WHEN s.state = 'delayed' THEN s.obstacle END AS waits_as,
             CASE WHEN t.send_error <> '' AND s.obstacle = 'unsendable' THEN t.send_error END AS send_error
         FROM chosen c (ticket), LATERAL (SELECT (c.ticket).*) t, teei_jobs_state_v1(c.ticket, %(now)s) s OFFSET 0
@@ -92,6 +93,7 @@ SELECT cursor_id, job, queue, lane, counts,
     coalesce(sum(weight) FILTER (WHERE waiting), 0)::bigint AS waiting,
     coalesce(sum(weight) FILTER (WHERE ready), 0)::bigint AS ready,
     count(*) FILTER (WHERE claimed AND NOT waiting) AS running,
+    count(*) FILTER (WHERE claimed AND NOT waiting AND has_no_seat) AS sharing_a_seat,
     min(due) FILTER (WHERE waiting) AS oldest_due,
     min(due) FILTER (WHERE NOT claimed AND NOT waiting) AS next_due,
     min(started_at) AS started_at,
