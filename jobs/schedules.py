@@ -14,9 +14,13 @@ class _CelerySchedule(Protocol):
     def is_due(self, last_run_at: Any, /) -> Any: ...
 
 
+class _DjangosTask(Protocol):
+    def get_backend(self) -> Any: ...
+
+
 def set(
     name: str,
-    a_job: "Job[..., Any]",
+    a_job: "Job[..., Any] | _DjangosTask",
     schedule: str | float | timedelta | _CelerySchedule,
     args: list[Any] | tuple[Any, ...] = (),
     kwargs: Mapping[str, Any] | None = None,

@@ -169,7 +169,7 @@ class Machinery:
 def _limit_reached(lane: Lane) -> str:
     if lane.is_at_rate and (rate := lane.limits.rate):
         needs = duration(lane.waiting * rate.seconds / rate.starts)
-        return f"at its rate of {rate}, and needs about {needs} for the {count(lane.waiting, 'run')} waiting"
+        return f"at its rate of {rate}, and needs at least {needs} for the {count(lane.waiting, 'run')} waiting"
     if lane.are_partitions_at_limits and not lane.full:
         return f"holding {count(lane.waiting, 'run')} back, as each partition gets only {lane.limits.of_each}"
     return ""

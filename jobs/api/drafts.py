@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -44,8 +46,12 @@ class Request:
     debounce: Any = None
     priority: int = 0
 
+    @property
+    def is_eager(self) -> bool:
+        return bool(self.task.app.conf.task_always_eager)
+
     def draft(self, args: Any, kwargs: Any) -> Draft:
-        draft = draft_of(self.task, Origin.ENQUEUE, args, kwargs, taken=bool(self.task.app.conf.task_always_eager))
+        draft = draft_of(self.task, Origin.ENQUEUE, args, kwargs, taken=self.is_eager)
         draft.max_late = self._max_late
         if self._max_late is None and not draft.policy.may_lock_when_sent:  # Skipping it would leave its lock taken.
             draft.max_late = draft.policy.max_late
@@ -53,8 +59,8 @@ class Request:
         if isinstance(self.priority, bool) or not isinstance(self.priority, int) or abs(self.priority) > 100:
             raise ValueError(f"priority={self.priority!r} must be a whole number from -100 to 100. Higher goes first.")
         draft.priority = int(self.priority)
-        if self.debounce is not None:
-            keys.text(self.debounce)  # It is refused here, before any hook has heard of the run.
+        _require_a_key("debounce", self.debounce)  # Here, before any hook has heard of the run.
+        _require_a_key("partition", self.partition)
         if self.partition is not None:
             draft.partition = _partition(self.partition, draft.policy)
         return draft
@@ -73,11 +79,21 @@ class Request:
         return True
 
 
+def _require_a_key(option: str, given: Any) -> None:
+    with suppress(TypeError):
+        if given is None or (not isinstance(given, bool) and keys.text(given)):
+            return
+    raise TypeError(
+        f"{option}= takes a key, such as an id: text, an integer, a UUID, a date, or a tuple of them. "
+        f"This is {repr(given)[:80]}."
+    )
+
+
 def _partition(given: Any, policy: Policy) -> str:
     if not policy.lane:
         raise ValueError(f"Partitions take turns in a lane, and {policy.name} has none. Give it one: @job(lane=...).")
     spelled = keys.text((tenant, given) if (tenant := tenants.scope()) else given)
-    if len(spelled) > LONGEST_PARTITION or not spelled.isprintable():
+    if len(spelled) > LONGEST_PARTITION or not re.sub(r"[^\S\r\n]", " ", spelled).isprintable():
         raise ValueError(f"A partition is named in one line of up to {LONGEST_PARTITION} characters, as by an id.")
     return spelled
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.tasks import DEFAULT_TASK_QUEUE_NAME, Task
+from django.tasks.exceptions import InvalidTask
 from django.utils.inspect import lazy_annotations
 
 from teei.jobs import conf
@@ -42,6 +43,12 @@ def obstacle(task: Task) -> str | None:
             f"installed app, or add {module!r} to CELERY_IMPORTS."
         )
     return None
+
+
+def required_job_of(task: Task) -> Job[..., Any]:
+    if why_not := obstacle(task):
+        raise InvalidTask(why_not)
+    return job_of(task)
 
 
 def job_of(task: Task) -> Job[..., Any]:

@@ -4,7 +4,6 @@ from typing import Any
 
 from django.tasks import DEFAULT_TASK_QUEUE_NAME, Task, TaskResult, TaskResultStatus
 from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.exceptions import InvalidTask
 from django.tasks.signals import task_enqueued
 from django.utils import timezone
 from django.utils.json import normalize_json
@@ -14,14 +13,12 @@ from teei.jobs.backend import declaring, results
 
 
 def enqueue(backend: BaseTaskBackend, task: Task, args: Any, kwargs: Any) -> TaskResult:
-    if obstacle := declaring.obstacle(task):
-        raise InvalidTask(obstacle)
-    a_job, args, kwargs = declaring.job_of(task), normalize_json(args), normalize_json(kwargs)
+    a_job, args, kwargs = declaring.required_job_of(task), normalize_json(args), normalize_json(kwargs)
     options: dict[str, Any] = {"headers": {results.HEADER: [backend.alias, task.queue_name]}}
     if task.queue_name != (a_job.declaration.options["queue"] or DEFAULT_TASK_QUEUE_NAME):
         is_default = task.queue_name == DEFAULT_TASK_QUEUE_NAME
         options["queue"] = a_job.app.conf.task_default_queue if is_default else task.queue_name
-    call: Call[...] = Call(a_job, run_after=task.run_after, priority=task.priority, _options=options)
+    call: Call[...] = Call(a_job, run_after=task.run_after, priority=int(task.priority), _options=options)
     result: TaskResult = TaskResult(
         task=task,
         id=str(call.enqueue(*args, **kwargs).id),
@@ -36,7 +33,7 @@ def enqueue(backend: BaseTaskBackend, task: Task, args: Any, kwargs: Any) -> Tas
         errors=[],
         worker_ids=[],
     )
-    if a_job.app.conf.task_always_eager:  # It has run, and has sent the signal before those of its attempt.
+    if call.is_eager:  # It has run, and has sent the signal before those of its attempt.
         result.refresh()
     else:
         task_enqueued.send(type(backend), task_result=result)

@@ -37,7 +37,7 @@ def import_all() -> tuple[list[ModuleType], dict[str, str]]:
     for name in modules():
         try:
             found.append(this_app().loader.import_task_module(name))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             logger.exception("%s cannot be imported, so this process knows none of its tasks.", name)
             broken[name] = summary(error)
     return found, broken

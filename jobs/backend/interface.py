@@ -17,6 +17,9 @@ from teei.jobs.policies import registry
 class Backend(BaseTaskBackend):
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
+    #: For `schedules.set`, which must work without Django 6.
+    _job_of = staticmethod(declaring.required_job_of)
+
     def validate_task(self, task: Task) -> None:
         super().validate_task(task)
         _seen.setdefault(task.func, task)

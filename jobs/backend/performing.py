@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from asgiref.sync import iscoroutinefunction
 from django.dispatch import Signal, receiver
 from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus
 from django.tasks.signals import task_enqueued, task_finished, task_started
@@ -44,7 +45,8 @@ def perform(task: Task, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     _send(task_started, result)
     context: list[Any] = [TaskContext(task_result=result)] if task.takes_context else []
     try:
-        value = _storable(task.call(*context, *args, **kwargs), attempt)
+        function = task.func if iscoroutinefunction(task.func) else task.call  # Which would start a loop of its own.
+        value = _storable(attempt.perform(function, [*context, *args], kwargs), attempt)
     except Exception as error:
         head_traceback(error, results.path_of(type(error)))
         _performed.set(Performed(attempt.claim, task, error))

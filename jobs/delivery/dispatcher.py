@@ -9,7 +9,7 @@ from teei.jobs import db
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
-from teei.jobs.delivery import admission, losses, sending
+from teei.jobs.delivery import admission, losses, relaning, sending
 from teei.jobs.delivery.broker import BrokerDown
 from teei.jobs.delivery.first_sends import HooksApart
 
@@ -64,6 +64,7 @@ class Dispatcher(threading.Thread):
     def _repair(self) -> None:
         now = db.now()
         self._parked.wake()
+        relaning.follow_the_code(self._heads.starts("streams"))
         losses.try_unsendable_again(now, self._hooks.stuck)
         losses.close_doubtful(now)
         self._losses.look(now)

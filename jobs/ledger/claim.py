@@ -23,9 +23,14 @@ SELECT * FROM teei_jobs_claim_v1(
 )"""
 
 # A run that must wait for a seat, its turn or a resume goes back among the unsent. Any other message was a duplicate.
+# Callers that overlap could hold a debounced run for ever, so one that they have kept from starting takes no more.
 TURN_AWAY = """
 WITH waiting AS (
-    UPDATE teei_jobs_ticket SET sent_at = NULL, sends = 0, lane = %(lane)s
+    UPDATE teei_jobs_ticket t SET sent_at = NULL, sends = 0, lane = %(lane)s, urgent = urgent OR (
+        debounce IS NOT NULL
+        AND NOT EXISTS (SELECT FROM teei_jobs_ticket WHERE debounce = t.debounce AND run_id <> t.run_id)
+        AND NOT EXISTS (SELECT FROM teei_jobs_ticket WHERE run_id = t.run_id FOR UPDATE SKIP LOCKED)
+    )
     WHERE run_id = %(run)s AND claimed_at IS NULL AND sent_at IS NOT NULL AND retries <= %(retries)s
     RETURNING 1
 )

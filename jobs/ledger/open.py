@@ -98,7 +98,10 @@ SELECT id FROM new WHERE digest IS NOT NULL AND id NOT IN (TABLE keyed)
 # The lock holds off a claim until the new arguments are committed, and nothing else that may happen to a waiting run.
 DEBOUNCE = """
 UPDATE teei_jobs_run SET arguments = %(arguments)s, context = %(context)s
-WHERE id = (SELECT run_id FROM teei_jobs_ticket WHERE debounce = %(debounce)s AND started_at IS NULL FOR KEY SHARE)
+WHERE id = (
+    SELECT run_id FROM teei_jobs_ticket
+    WHERE debounce = %(debounce)s AND started_at IS NULL AND NOT urgent FOR KEY SHARE
+)
 RETURNING id
 """
 

@@ -48,7 +48,8 @@ CREATE INDEX teei_ticket_in_turns ON teei_jobs_ticket (stream, partition, due_at
     WHERE stream IS NOT NULL AND partition <> '';
 CREATE INDEX teei_ticket_in_flight ON teei_jobs_ticket (lane, partition)
     WHERE partition <> '' AND (sent_at IS NOT NULL OR claimed_at IS NOT NULL);
-CREATE UNIQUE INDEX teei_one_per_debounce ON teei_jobs_ticket (debounce, (started_at IS NULL)) WHERE debounce IS NOT NULL;
+CREATE UNIQUE INDEX teei_one_per_debounce ON teei_jobs_ticket (debounce, (started_at IS NULL AND NOT urgent))
+    WHERE debounce IS NOT NULL;
 CREATE INDEX teei_ticket_debounced ON teei_jobs_ticket (debounce) WHERE debounce IS NOT NULL AND parked;
 ALTER TABLE teei_jobs_turn ALTER stream TYPE text COLLATE "C";
 CREATE INDEX teei_pause_of_group ON teei_jobs_pause ("group") WHERE "group" IS NOT NULL;
@@ -588,11 +589,16 @@ class Migration(migrations.Migration):
                 ("partition", models.TextField()),
                 ("stream", models.TextField()),
                 ("at", models.DateTimeField()),
+                ("rate", models.TextField(help_text="The partition's rate, if that has put it off.", null=True)),
             ],
             options={"abstract": False, "base_manager_name": "objects", "default_permissions": ()},
         ),
         migrations.AddIndex("turn", models.Index(fields=["stream", "at", "id"], name="teei_turn_in_line")),
         migrations.AddIndex("turn", models.Index(fields=["lane", "partition"], name="teei_turn_of_partition")),
+        migrations.AddIndex(
+            "turn",
+            models.Index(fields=["lane", "rate"], condition=models.Q(rate__isnull=False), name="teei_turn_put_off"),
+        ),
         migrations.RunPython(create, drop),
         migrations.RunPython(migrations.RunPython.noop, lock),
     ]

@@ -1,4 +1,4 @@
-"""What a lane needs to keep its rates, and to let its partitions take turns. Only database functions write these."""
+"""What a lane needs to keep its rates, and to let its partitions take turns."""
 
 from django.db import models
 
@@ -24,9 +24,11 @@ class Turn(Model):
     partition = models.TextField()
     stream = models.TextField()
     at = models.DateTimeField()
+    rate = models.TextField(null=True, help_text="The partition's rate, if that has put it off.")
 
     class Meta(Model.Meta):
         indexes = [
             models.Index(fields=["stream", "at", "id"], name="teei_turn_in_line"),
             models.Index(fields=["lane", "partition"], name="teei_turn_of_partition"),
+            models.Index(fields=["lane", "rate"], condition=models.Q(rate__isnull=False), name="teei_turn_put_off"),
         ]

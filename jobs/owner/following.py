@@ -66,12 +66,13 @@ WHERE periodic_task_id = ANY(%(rows)s::int[]) AND (
 )
 """
 
-# What we would send for a periodic task that is gone: another try, or a backfill. A plain task's own retry is a message
-# that stock beat would not take back either, and a person's retry has no failure behind it.
+# What we would send for a periodic task that is gone: another try or turn, or a backfill. A plain task's own retry is a
+# message that stock beat would not take back either, and a person's retry has no failure behind it, and a new task id.
 ABANDONED = """
 SELECT t.run_id FROM teei_jobs_cursor c JOIN teei_jobs_ticket t ON t.cursor_id = c.id
 WHERE c.periodic_task_id IS NULL AND (c.pin IS NULL OR c.retired_at IS NOT NULL) AND t.claimed_at IS NULL
-    AND (t.strikes > 0 AND t.retries = 0 OR t.origin = 'backfill' AND t.fence = 0)
+    AND (t.strikes > 0 AND t.retries = 0 OR t.origin = 'backfill' AND t.fence = 0
+        OR t.waiting NOT IN ('', 'stop') AND t.origin <> 'manual' AND t.message_id IS NULL)
 LIMIT 1000
 """
 
@@ -231,6 +232,9 @@ def _move(cursor: Cursor, before: Cursor, now: datetime, *, is_owed: bool) -> No
     has_just_run = cursor.last_slot != before.last_slot
     cursor.position = cursor.since = now
     cursor.last_slot, cursor.fired, cursor.ticked, cursor.repeat = before.last_slot, before.fired, before.ticked, None
+    if has_just_run and cursor.kind == "interval" and cursor.timing and before.last_slot and not is_owed:
+        # It counts from its last run, which closing the old timing has only now opened.
+        cursor.timing = {**cursor.timing, "anchor": rows.instant(before.last_slot)}
     old, new = before.timetable, cursor.timetable
     if is_owed and (cursor.kind == "clocked" or not has_just_run):
         _reach_back(cursor, before, now)

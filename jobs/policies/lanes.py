@@ -98,7 +98,8 @@ def _limits(given: Any) -> Limits:
 
 def _seats(value: Any) -> int:
     if type(value) is not int or not 0 < value < 2**31:
-        raise ValueError("a whole number, at least 1")
+        hint = f". For a rate, write {{'rate': {value!r}}}" if isinstance(value, str) and "/" in value else ""
+        raise ValueError(f"a whole number, at least 1{hint}")
     return value
 
 

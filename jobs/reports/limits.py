@@ -16,7 +16,9 @@ PAGES = 1500
 HOLDING_BACK = r"""
 SELECT lane.name, coalesce((
     SELECT free <= 0 FROM teei_jobs_allowance_v1(lane.name, '', lane.busy, %(now)s)
-), false) AS is_at_rate, lane.limits_each AND NOT EXISTS (
+), false) AS is_at_rate, lane.limits_each AND EXISTS (
+    SELECT FROM teei_jobs_heads_v1(lane.name || E'\x1f') h, teei_jobs_state_v1(h, %(now)s) s WHERE s.state = 'ready'
+) AND NOT EXISTS (
     SELECT FROM teei_jobs_ticket t WHERE t.lane = lane.name AND lane <> '' AND sent_at < %(lately)s AND send_error = ''
 ) AND NOT EXISTS (
     SELECT FROM teei_jobs_heads_v1(lane.name || E'\x1f') h, teei_jobs_state_v1(h, %(now)s) s
@@ -51,7 +53,6 @@ SELECT *, (
 class Partition(NamedTuple):
     lane: str
     name: str
-    limit: str
     running: int
     waiting: int
     is_estimate: bool
@@ -82,5 +83,5 @@ def busiest_partitions(now: datetime) -> list[Partition]:
             if row["waiting"] < 100:
                 break
             row["waiting"] = int(float(f"{row['waiting'] / share:.2g}"))
-        found.append(Partition(**row, limit=lanes.of(row["lane"]).of_each, is_estimate=share < 1))
+        found.append(Partition(**row, is_estimate=share < 1))
     return found

@@ -103,6 +103,7 @@ def capture() -> Iterator[Calls]:
     calls = Calls()
     with mock.patch.multiple(
         Call,
+        is_eager=False,
         _store=lambda request, draft, *_: calls.record(request, draft),
         _store_many=lambda request, many: calls.record_many(request, many),
     ):

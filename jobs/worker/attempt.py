@@ -91,7 +91,7 @@ class Attempt:
                     if self.policy.previous_names:
                         with blame.ours():
                             keys.follow_rename(self.policy)
-                    value = self._call_to_its_end(lambda: self._perform(function, args, kwargs))
+                    value = self._call_to_its_end(lambda: self.perform(function, args, kwargs))
             except Waiting as waiting:
                 degraded = "\n".join(self._degraded)
                 self.result = AttemptResult(AttemptOutcome.WAITING, waiting.reason, waiting=waiting, degraded=degraded)
@@ -118,7 +118,7 @@ class Attempt:
             self.result = self.success(value)
         return value
 
-    def _perform(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def perform(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """By what it returns, since a decorator can hide that a function is async."""
         value = function(*args, **kwargs)
         return self._await(value) if inspect.iscoroutine(value) else functions.require_done(function, value)
@@ -127,7 +127,7 @@ class Attempt:
         try:
             with blame.ours():
                 _ = self.last_success  # A property cannot be awaited, so it is read ahead.
-            self.loop = Loop(self.policy.name)
+            self.loop = Loop(self.policy.name, self.policy.time_limit and self.policy.time_limit - self.elapsed)
         except BaseException:
             coroutine.close()
             raise

@@ -22,7 +22,7 @@ from django.db import connections
 from teei.jobs.compat import green, surroundings
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.db import tenants
-from teei.jobs.errors import OutOfBudget, Waiting
+from teei.jobs.errors import Fenced, OutOfBudget, Waiting
 from teei.jobs.worker.errands import Errands
 from teei.jobs.worker.task_errors import as_a_jobs
 
@@ -40,13 +40,13 @@ _in_a_call: ContextVar["Loop | None"] = ContextVar("teei_in_a_call", default=Non
 class Loop:
     """Made in the attempt's thread."""
 
-    def __init__(self, job: str) -> None:
+    def __init__(self, job: str, time_left: float | None) -> None:
         if green.has_unshareable_locks():
             raise ImproperlyConfigured(
                 f"{job} is async, and an event loop cannot run safely beside eventlet. Route it to a worker whose pool "
                 "is prefork, solo, threads or gevent."
             )
-        self._job, self.tenant = job, tenants.scope()
+        self._job, self._time_left, self.tenant = job, time_left, tenants.scope()
         self._app, self._celery_task, self._context = this_app(), surroundings.running_task(), copy_context()
         self._likenesses = [
             surroundings.likeness(each)
@@ -172,6 +172,8 @@ class Loop:
         surroundings.send_sync_calls_to(self._errands)
         for likeness in self._likenesses:  # So that `connection.tenant` reads the same here.
             connections[likeness.alias] = likeness
+        if self._time_left is not None:  # Not every pool can kill it.
+            asyncio.get_running_loop().call_later(self._time_left, self.end, Fenced())
         self._wind_up()
         await sync_to_async(int)()  # Until the attempt's thread is serving, a signal would take it away for good.
         value = await coroutine

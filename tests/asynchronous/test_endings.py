@@ -14,7 +14,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 from teei.jobs import GiveUp, Handle, RetryLater, Snooze
 from teei.jobs.errors import OutOfBudget
 from teei.jobs.models import FlowStep, Run
-from tests.asynchronous.tasks import held
+from tests.asynchronous.tasks import hangs, held
 from tests.club.models import Note
 from tests.controls.test_interrupting import meanwhile
 from tests.support import driver
@@ -248,3 +248,8 @@ def test_a_second_ctrl_c_leaves_a_job_that_blocks_its_loop(define):
     release.set()
     until(tasks[0].done)
     assert (Run.objects.get().attempts.get().outcome, Note.texts()) == ("lost", [])
+
+
+def test_it_is_cancelled_at_its_time_limit_where_nothing_can_kill_it(worker):
+    hangs.enqueue()
+    assert worker.run_due() == ["timed_out"]

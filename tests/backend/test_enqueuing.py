@@ -11,9 +11,12 @@ from django.db import transaction
 from django.tasks import default_task_backend, task_backends
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.utils import timezone
+from django_celery_beat.clockedschedule import clocked
 
+from teei.jobs import schedules
 from teei.jobs.backend import Backend
 from teei.jobs.models import Run, Ticket
+from teei.jobs.testing import capture
 from tests.support import driver
 from tests.support.engine import SimulatedBeat
 
@@ -156,3 +159,23 @@ def test_a_run_follows_its_task_to_a_new_name(shop, worker, settings):
     assert shop.add.get_result(run_id).status == "READY"
     worker.run_due()
     assert shop.add.get_result(run_id).return_value == 3
+
+
+def test_an_async_task_ends_as_an_async_job_does(shop, worker):
+    result = shop.give_up_in_a_group.enqueue()
+    assert worker.run_due() == ["failed"]
+    assert shop.give_up_in_a_group.get_result(result.id).status == "FAILED"
+
+
+def test_code_can_schedule_a_task(shop, worker):
+    schedules.set("restock", shop.note, clocked(driver.now()), ["due"])
+    SimulatedBeat().tick()
+    worker.run_due()
+    assert Group.objects.get().name == "due"
+
+
+def test_capture_records_a_task_even_in_eager_mode(shop, settings):
+    settings.CELERY_TASK_ALWAYS_EAGER = True
+    with capture() as calls:
+        shop.add.using(priority=5.0).enqueue(1, 2)
+    assert [(call.args, call.options["priority"]) for call in calls] == [([1, 2], 5)]

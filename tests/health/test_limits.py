@@ -31,7 +31,7 @@ def two_of_five(scene, lane):  # noqa: F811
 
 @pytest.mark.parametrize(
     ("limit", "sentence"),
-    [("rate", "at its rate of 2/d, and needs about 1 d 12 h for the 3 runs"), ("rate_each", "gets only 2/d")],
+    [("rate", "at its rate of 2/d, and needs at least 1 d 12 h for the 3 runs"), ("rate_each", "gets only 2/d")],
 )
 def test_a_lane_at_its_limit_is_shown_then_alerted_and_is_stuck_once_it_could_go_on(
     scene, two_of_five, limit, sentence

@@ -24,7 +24,7 @@ HOW_TO = "".join(
     DOCS.joinpath(f"{name}.md").read_text() for name in ("how-to", "sweeps", "enqueuing", "limits", "upkeep")
 )
 TESTING, FLOWS, ASYNC = (DOCS.joinpath(f"{name}.md").read_text() for name in ("testing", "flows", "async"))
-(DIGESTS,) = re.findall(r"```python\n# club/digests.py.*?```", DOCS.joinpath("schedules.md").read_text(), re.DOTALL)
+(DIGESTS,) = re.findall(r"```python\n# club/tasks.py.*?```", DOCS.joinpath("schedules.md").read_text(), re.DOTALL)
 NOON = datetime(2030, 1, 7, 12, tzinfo=UTC)
 
 pytestmark = pytest.mark.django_db(transaction=True)

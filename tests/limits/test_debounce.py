@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from threading import Event
 
 import pytest
 from celery import signals
@@ -110,6 +111,37 @@ def test_a_call_that_commits_while_the_run_is_being_claimed_is_not_lost(worker, 
     claiming.result(30)
     worker.run_due()
     assert Note.texts() == notes
+
+
+@pytest.mark.parametrize(("guard", "notes"), [(None, ["second"]), ("closing a held run", [])])
+def test_callers_that_overlap_cannot_keep_a_run_from_starting(worker, remove_guard, guard, notes):
+    remove_guard(*filter(None, [guard]))
+    run_id, has_called, may_commit = edit("first").id, Event(), Event()
+
+    @transaction.atomic
+    def linger():
+        edit("third")
+        has_called.set()
+        may_commit.wait(30)
+
+    with transaction.atomic():
+        edit("second")
+        assert not elsewhere(driver.attempt, run_id, index).result(30)
+        lingering = elsewhere(linger)
+        until(lambda: has_called.is_set() or driver.sql(WAITING_FOR_US))
+    assert has_called.wait(30)
+    driver.attempt(run_id, index)
+    started = Note.texts()
+    may_commit.set()
+    lingering.result(30)
+    worker.run_due()
+    assert (started, Note.texts()) == (notes, [*notes, "third"])
+
+
+@pytest.mark.parametrize("option", ["debounce", "partition"])
+def test_a_flag_is_no_key(lane, option):
+    with pytest.raises(TypeError, match="such as an id"):
+        push.using(**{option: False}).enqueue("x")
 
 
 def test_a_call_that_meets_a_claim_makes_a_new_run(worker):

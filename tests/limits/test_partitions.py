@@ -166,3 +166,35 @@ def test_admission_costs_what_it_sends_however_many_partitions_wait(
             costs.append(driver.sql(ROWS_READ)[0]["rows"] - before)
         Ticket.objects.exclude(sent_at=None).delete()
     assert (costs[1] < 2 * costs[0]) == (not guard), costs
+
+
+@pytest.mark.parametrize("limits", [{"rate_each": "100/s"}, {"seats": 4}])
+def test_a_partition_that_waits_for_its_rate_follows_a_new_one(worker, lane, limits):
+    lane(rate_each="1/d")
+    push.using(partition="ann").enqueue_many(zip("abc"))
+    assert len(worker.run_due()) == 1
+    driver.follow_the_settings()
+    assert driver.sql("SELECT id FROM teei_jobs_turn WHERE at <= now()") == worker.run_due() == []
+    lane(**limits)
+    assert worker.run_due() == []
+    driver.follow_the_settings()
+    assert len(worker.run_due()) == 2
+
+
+def test_runs_that_wait_follow_their_job_to_a_new_lane(worker, lane, settings):
+    lane(rate="1/d")
+    push.using(partition="ann").enqueue_many(zip("abc"))
+    assert len(worker.run_due()) == 1
+    settings.JOBS_TASKS = {push.name: {"lane": "pair"}}
+    assert worker.run_due() == []
+    driver.follow_the_settings()
+    assert len(worker.run_due()) == 2
+
+
+def test_messages_that_no_worker_takes_do_not_keep_a_partitions_rate(worker, lane, settings):
+    lane(seats=4, rate_each="2/s")
+    settings.JOBS_TASKS = {pull.name: {"queue": "nobody"}}
+    pull.using(partition="ann").enqueue_many(zip("ab"))
+    push.using(partition="ann").enqueue("c")
+    worker.age_messages(3)
+    assert worker.run_due() == ["succeeded"]

@@ -51,11 +51,11 @@ def test_a_lane_that_cannot_be_read_is_named_and_starts_nothing(worker, lane, li
         (index, {"partition": 7}, "has none. Give it one"),
         (push, {"partition": "x" * 201}, "up to 200"),
         (push, {"partition": "a\0b"}, "in one line"),
-        (push, {"partition": object()}, "non-empty string"),
+        (push, {"partition": object()}, "partition= takes a key"),
         (index, {"priority": 101}, "from -100 to 100"),
         (index, {"priority": "high"}, "from -100 to 100"),
         (index, {"key": 1, "debounce": 1}, "cannot go together"),
-        (index, {"debounce": ""}, "is empty"),
+        (index, {"debounce": ""}, "debounce= takes a key"),
     ],
 )
 def test_bad_options_are_refused_and_nothing_is_stored(db, task, options, words):

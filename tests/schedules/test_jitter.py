@@ -85,3 +85,11 @@ def test_without_that_it_is_overdue_before_its_time(remove_guard, request):
 def test_sentry_waits_out_the_jitter_and_no_longer(world, time, alarms):  # noqa: F811
     world.start("08:00", **{named(297): {"task": digest.name, "schedule": crontab(0, 9)}})
     assert world.run("09:04:57", f"2026-03-03 {time}").alarms == alarms
+
+
+def test_a_new_interval_counts_from_the_slot_that_jitter_still_held(worker):
+    put("08:00", 3600, name := named(120), digest)
+    beat = SimulatedBeat().tick(today("08:00"))
+    put("09:01", 3900, name, digest)
+    beat.tick(today("09:01")).run_through(today("09:02"), today("10:10"), after_each=worker.run_due)
+    assert slots(name) == ["09:00", "10:05"]

@@ -197,3 +197,17 @@ def overtaken(run):
 def test_an_attempt_that_has_lost_its_run_sets_nothing(worker):
     overtaken.enqueue()
     assert (worker.run_next(), stored()) == (["lost"], [])
+
+
+@job
+def drip(run):
+    schedules.remove("drip")
+    run.sleep("a day", 86_400)
+
+
+def test_a_flow_whose_task_is_removed_during_a_turn_does_not_wake_again(worker):
+    put("08:00", "0 9 * * *", "drip", drip)
+    beat = SimulatedBeat().tick(today("08:00")).tick(today("09:00"))
+    assert worker.run_due() == ["waiting"]
+    beat.tick(today("09:01"))
+    assert Run.objects.get().outcome == "cancelled"

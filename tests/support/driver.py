@@ -13,7 +13,7 @@ from django.db import connection
 from teei.jobs import db, retention
 from teei.jobs.api import here
 from teei.jobs.compat.redis_unacked import Receipts
-from teei.jobs.delivery import admission, first_sends, losses, sending
+from teei.jobs.delivery import admission, first_sends, losses, relaning, sending
 from teei.jobs.delivery.broker import BrokerDown as BrokerDown
 from teei.jobs.delivery.broker import broker
 from teei.jobs.delivery.dispatcher import Dispatcher
@@ -135,6 +135,13 @@ def send_ready():
     while sent := sending.send_ready():
         total += sent
     return total
+
+
+def follow_the_settings():
+    """As the owner does each second."""
+    heads = admission.Heads()
+    heads.look()
+    relaning.follow_the_code(heads.starts("streams"))
 
 
 def admit():

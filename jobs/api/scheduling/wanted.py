@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from celery import Task, schedules
+from django.utils.asyncio import async_unsafe
 from django_celery_beat.models import PeriodicTask
 
 from teei.jobs import db, timetable
@@ -27,8 +28,11 @@ class Wanted(NamedTuple):
     timetable: Timetable
 
 
-def read(name: str, task: Task, schedule: Any, args: Any, kwargs: Any) -> Wanted:
+@async_unsafe("In async code, write `await sync_to_async(schedules.set)(...)`.")
+def read(name: str, task: Any, schedule: Any, args: Any, kwargs: Any) -> Wanted:
     name, kwargs = stored_name(name), {} if kwargs is None else kwargs
+    if hasattr(task, "get_backend") and hasattr(task.get_backend(), "_job_of"):
+        task = task.get_backend()._job_of(task)
     if not isinstance(task, Task):
         raise TypeError(f"{task!r} is not a job. Pass the function that has @job, and not its name.")
     if not isinstance(args, list | tuple):

@@ -29,8 +29,8 @@ FROM (SELECT CASE
         SELECT FROM teei_jobs_pause p WHERE p.cursor_id = t.cursor_id AND coalesce(p.until > at, true)
     ) THEN 'paused'
     WHEN t.sent_at IS NOT NULL THEN CASE WHEN t.send_error <> '' THEN 'unsendable' END
-    WHEN t.debounce IS NOT NULL AND t.started_at IS NULL AND EXISTS (
-        SELECT FROM teei_jobs_ticket o WHERE o.debounce = t.debounce AND o.started_at IS NOT NULL
+    WHEN t.debounce IS NOT NULL AND t.started_at IS NULL AND NOT t.urgent AND EXISTS (
+        SELECT FROM teei_jobs_ticket o WHERE o.debounce = t.debounce AND (o.started_at IS NOT NULL OR o.urgent)
     ) THEN 'debounce'
     -- Runs that may not overlap take turns: the one under way, then the oldest. A backfill yields to the schedule.
     WHEN t.exclusive AND t.started_at IS NULL AND (

@@ -40,11 +40,12 @@ BEGIN
         seen_at[turn.place] := turn.at;
         seen_id[turn.place] := turn.id;
 
-        -- A message keeps its partition's seat for as long as it is out, so that the next run cannot pass it.
+        -- A message keeps a partition's only seat for as long as it is out, so that the next run cannot pass it.
         IF terms ?| '{seats_each,rate_each}' THEN
             SELECT count(*), count(*) FILTER (WHERE started_at IS NULL) INTO in_flight, promised FROM teei_jobs_ticket
             WHERE lane = the_lane AND partition = turn.partition AND partition <> ''
-                AND (sent_at IS NOT NULL OR claimed_at IS NOT NULL) AND (send_error = '' OR sent_at > lately);
+                AND (sent_at IS NOT NULL OR claimed_at IS NOT NULL)
+                AND (claimed_at IS NOT NULL OR sent_at > lately OR send_error = '' AND seats = 1);
             CONTINUE WHEN in_flight >= seats AND NOT EXISTS (
                 SELECT FROM teei_jobs_turn
                 WHERE lane = the_lane AND partition = turn.partition AND stream || '' = turn.stream AND id <> turn.id
@@ -85,8 +86,8 @@ BEGIN
         END IF;
         place := CASE WHEN FOUND THEN array_position(streams, best.stream) END;
 
-        INSERT INTO teei_jobs_turn (lane, partition, stream, at)
-        SELECT the_lane, turn.partition, its.stream, greatest(
+        INSERT INTO teei_jobs_turn (lane, partition, stream, rate, at)
+        SELECT the_lane, turn.partition, its.stream, CASE WHEN opening IS NOT NULL THEN terms ->> 'rate_each' END, greatest(
             t.due_at, CASE WHEN t.started_at IS NULL THEN opening END,
             CASE WHEN place IS NOT NULL OR its.stream = ANY(streams) THEN clock_timestamp() ELSE its.at END
         ) FROM unnest(its_streams, its_times) its (stream, at), LATERAL (

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 from uuid import UUID
@@ -14,7 +15,7 @@ from uuid import UUID
 from teei.jobs import conf, db
 from teei.jobs.db import own
 from teei.jobs.db.outage import Outage
-from teei.jobs.delivery import admission, sending
+from teei.jobs.delivery import admission, relaning, sending
 from teei.jobs.delivery.broker import BrokerDown
 from teei.jobs.delivery.first_sends import HooksApart
 from teei.jobs.delivery.stand_in import StandIn
@@ -106,7 +107,7 @@ class Reporter(threading.Thread):
             if conf.armed() and self._consumer.connection and not (process.is_stopping() or self._reporting.error):
                 if is_time:
                     self._survive(self._sending, lambda: self._stand_in.look(self._queues, self._hooks.stuck))
-                self._survive(self._sending, self._top_up)
+                self._survive(self._sending, partial(self._top_up, is_time))
             else:
                 self._stand_in.trust_the_owner()
             usual = TOP_UP_EVERY if self._fetched.is_flowing else max(0, report_at - time.monotonic())
@@ -163,11 +164,13 @@ class Reporter(threading.Thread):
         if alive:
             vouch(alive, self._consumer.hostname)
 
-    def _top_up(self) -> None:
+    def _top_up(self, is_time: bool) -> None:
         itself = {self._presence.id: (self._queues, self._fetched.demand)}
         choice = {"queues": self._queues, "enqueued_only": not self._stand_in.is_needed}
         sent = sending.send_due(admission.LONGEST_QUEUE, self._hooks, self._heads, own=itself, **choice)
         if self._stand_in.is_needed:  # Else the owner keeps the time.
+            if is_time:
+                relaning.follow_the_code(self._heads.starts("streams"))
             self._pause = self._heads.until_more(has_sent=bool(sent))
         self._sending.ended()
 

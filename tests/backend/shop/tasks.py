@@ -89,3 +89,12 @@ def wait_for_a_file(context, path):
     Group.objects.create(name=f"attempt {context.attempt}")
     until(Path(path).exists)
     return context.attempt
+
+
+@task
+async def give_up_in_a_group():
+    async def give_up():
+        raise GiveUp("Sold out.")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(give_up())
