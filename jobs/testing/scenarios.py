@@ -16,7 +16,7 @@ from psycopg import Error
 from teei.jobs import operations
 from teei.jobs.effects.sweeps import threads
 from teei.jobs.errors import ChildFailed
-from teei.jobs.models import Ticket
+from teei.jobs.models import Run, RunOutcome, Ticket
 from teei.jobs.testing.running import Subject
 from teei.jobs.testing.stage import Crash, Stage
 from teei.jobs.text import summary
@@ -145,12 +145,12 @@ class Crashing(Scenario):
         self.may_lose = victim.policy.at_most_once
         if victim.claim.run_id != run_id:
             self._go_on(run_id, victim.claim.run_id)
-        elif not self.may_lose:
+        elif not (self.may_lose or _has_ended_well(run_id)):  # A batch commits its outcome with its work.
             self.retry(run_id)
 
     def _go_on(self, run_id: UUID, child: UUID) -> None:
         """An at-most-once child is left uncertain, and its parent may well fail for that."""
-        if not self.may_lose:
+        if not (self.may_lose or _has_ended_well(child)):
             self.tell("the child", "is retried")
             operations.retry(child, who="assert_once")
         if Ticket.objects.filter(pk=run_id).exists():
@@ -176,6 +176,10 @@ class Crashing(Scenario):
             self._dead = self.attempt
             self.tell(actor, "CRASHES")
         self.before_effect()
+
+
+def _has_ended_well(run_id: UUID) -> bool:
+    return Run.objects.filter(pk=run_id, outcome__in=[RunOutcome.SUCCEEDED, RunOutcome.DEGRADED]).exists()
 
 
 def crashes(subject: Subject, commits: int, turns: int) -> Iterator[Scenario]:

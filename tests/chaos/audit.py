@@ -147,8 +147,15 @@ def no_overlap(evidence):
 
 
 def no_lane_exceeded(evidence):
-    laned = {run.id for run in evidence.runs if run.job in (workload.laned.name, workload.flow_leaf.name)}
-    most = most_at_once((each.started_at, each.ended_at) for each in evidence.attempts if each.run_id in laned)
+    """A batch has one seat, for as long as any of its attempts lasts."""
+    jobs = {run.id: run.job for run in evidence.runs}
+    spans = defaultdict(list)
+    for attempt in evidence.attempts:
+        if jobs.get(attempt.run_id) == workload.batched.name:
+            spans[attempt.task_id, attempt.worker].append((attempt.started_at, attempt.ended_at))
+        elif jobs.get(attempt.run_id) in (workload.laned.name, workload.flow_leaf.name):
+            spans[attempt.run_id, attempt.fence].append((attempt.started_at, attempt.ended_at))
+    most = most_at_once(chain(*map(merged, spans.values())))
     if most > workload.SEATS:
         yield f"{most} attempts ran at once in a lane of {workload.SEATS}"
 
@@ -176,6 +183,16 @@ def no_healthy_attempt_lost(evidence):
                 f"{attempt.started_at:%T}, was lost at {attempt.ended_at:%T}, though {state}. "
                 f"{attempt.reason} Meanwhile: {meanwhile}"
             )
+
+
+def merged(spans):
+    joined = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1][1] = max(joined[-1][1], end)
+        else:
+            joined.append([start, end])
+    return joined
 
 
 def most_within(times, span):

@@ -51,6 +51,9 @@ class Customers(threading.Thread):
 
     def _enqueue_with_limits(self, number):
         yield workload.debounced.using(debounce="page", run_after=2).enqueue(number)
+        if number % 6 == 2:
+            yield from workload.drained.enqueue_many(zip(range(30)))
+            yield from workload.batched.enqueue_many((f"item {item} of {number}",) for item in range(10))
         for partition in "abc" if number % 12 == 0 else ():
             yield from workload.metered.using(partition=partition).enqueue_many(zip(range(3)))
 

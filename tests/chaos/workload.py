@@ -1,6 +1,7 @@
 """The jobs under fire. All keep the default lease. They dawdle inside and after their transactions, to be hit there."""
 
 import asyncio
+import json
 import os
 import random
 import time
@@ -49,10 +50,10 @@ def dawdle(most=0.3):
     time.sleep(random.uniform(0, most))
 
 
-def write(run, label, fenced=True):
+def write(run, label, fenced=True, lingers=0.3):
     row = {"run": run.id, "attempt": run.attempt, "label": label, "fenced": fenced}
     db.rows("INSERT INTO chaos_effect VALUES (%(run)s, %(attempt)s, %(label)s, %(fenced)s)", **row)
-    dawdle()
+    dawdle(lingers)
 
 
 def write_once(run, label):
@@ -89,6 +90,23 @@ def metered(run, _):
 @job(**PATIENT)
 def debounced(run, version):
     write_once(run, f"version {version}")
+
+
+@job(**PATIENT, drain=5)
+def drained(run, _):
+    """Most are quick. One in twenty is slow enough to have the rest handed back."""
+    run.once(run.id, write, run, f"drained {run.id}", True, 0.005)
+    dawdle(1 if random.random() < 0.05 else 0.005)
+
+
+@job(attempts=10_000, backoff=0.01, batch=6, lane=LANE)
+def batched(run, labels):
+    """It has no key. Release 1 would give it one label and not a list, so there it fails at its first line."""
+    run.progress(0)
+    for label in labels:
+        write(run, label, True, 0.03)
+    if len(labels) > 2 and random.random() < 0.2:
+        raise RuntimeError("Halve me.")
 
 
 @job(**PATIENT)
@@ -220,12 +238,14 @@ def owed(run, members):
             return [f"fact {run.arguments.strip('[]{},')}"]
         case "unkeyed":
             return [f"step {step} of {run.id}, attempt {run.last_attempt}" for step in (1, 2)]
-        case "bulk" | "metered" as name:
+        case "bulk" | "metered" | "drained" as name:
             return [f"{name} {run.id}"]
         case "debounced":  # By the arguments that it has in the end, so those of a call that was lost are missed.
             return [f"version {run.arguments.strip('[]{},')}"]
         case "appointment":
             return [f"appointment {run.arguments.strip('[]{}, ')}"]
+        case "batched":
+            return json.loads(run.arguments)[0]
         case "awaiting":
             return [f"left {run.id}", f"right {run.id}"]
         case "parent":

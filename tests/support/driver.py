@@ -137,6 +137,11 @@ def send_ready():
     return total
 
 
+def send_one():
+    """For each job or lane."""
+    sending.send_ready(1)
+
+
 def follow_the_settings():
     """As the owner does each second."""
     heads = admission.Heads()

@@ -122,6 +122,18 @@ class SimulatedWorker:
                 self.deliver(message)
         return outcomes
 
+    def run_one_message(self, meanwhile=lambda: None):
+        """As if no waiting run had had a message, and then only the first. Returns what `run_due` does."""
+        self.redis.delete("celery")
+        Ticket.objects.exclude(sent_at=None).update(sent_at=None, sends=0)
+        driver.send_one()
+        message = self.fetch()
+        meanwhile()
+        with _new_attempts() as outcomes:
+            if message:
+                self.deliver(message)
+        return outcomes
+
     def send(self):
         return driver.send_ready()
 

@@ -1,6 +1,7 @@
 """Jobs that note their trace, with both SDKs started. As a program, two requests that enqueue them."""
 
 import json
+import sys
 import threading
 from contextlib import contextmanager, nullcontext
 
@@ -77,6 +78,13 @@ def unguarded(run):
         sweep(run, "thread that shares a scope")
 
 
+@job(name="traced.many", batch=5)
+def many(run, numbers):
+    from tests.club.models import Note
+
+    Note.write(str(numbers))
+
+
 @contextmanager
 def request():
     if not IS_SENTRY_2:
@@ -86,8 +94,13 @@ def request():
         yield
 
 
-if __name__ == "__main__":
-    django.setup()
+def enqueue_many():
+    for number in range(5):
+        with request():
+            many.enqueue(number)
+
+
+def enqueue_all():
     from teei.jobs.models import Run
 
     with request():
@@ -98,3 +111,8 @@ if __name__ == "__main__":
     for headers in [{}, {}, {"tenant": "acme"}, {"x-request-id": "7"}]:
         with request():
             child.apply_async(["later"], headers=headers, countdown=3600)
+
+
+if __name__ == "__main__":
+    django.setup()
+    enqueue_many() if "many" in sys.argv else enqueue_all()

@@ -103,6 +103,12 @@ def jittered(run, text):
     write(run, f"{text} {run.slot.isoformat()}")
 
 
+@job(drain=5)
+def drained(run, text):
+    """Release 1 takes the option for one of Celery's, and gives each run its own message."""
+    write(run, text)
+
+
 @job
 def in_turn(run):
     time.sleep(0.05)

@@ -71,7 +71,7 @@ def _items(attempt: Attempt, calls: Sequence[Any]) -> list[Any]:
 def _values(given: Any, count: int) -> Sequence[Any] | None:
     if given is None or (isinstance(given, list | tuple) and len(given) == count):
         return given
-    found = f"{len(given)} results" if isinstance(given, list | tuple) else f"a {type(given).__name__}"
+    found = f"{len(given)} results" if isinstance(given, list | tuple) else f"one {type(given).__name__}"
     raise GiveUp(f"A batch returns None, or a list with one result for each item. For {count}, this gave {found}.")
 
 
