@@ -42,7 +42,7 @@ class Bookmarks:
 
     def starts(self, kind: str) -> dict[str, str]:
         """The earliest time under each name, as the database wrote it, and so fit for a statement whatever its year."""
-        return self._bookmarks[kind]["earliest"]
+        return self._bookmarks[kind]["earliest"] if self._bookmarks[kind] else {}
 
     def earliest(self, kind: str) -> dict[str, datetime]:
         return {name: _read(text) for name, text in self.starts(kind).items()}
