@@ -9,7 +9,21 @@ from benchmarks import report
 from benchmarks.rig import Rig
 
 # Growth comes last, as it leaves ten million runs behind.
-WORKS = ("jobs", "sweeps", "flows", "limits", "burst", "latency", "idle", "recovery", "backlog", "snapshot", "growth")
+WORKS = (
+    "jobs",
+    "tracing",
+    "enqueuing",
+    "sweeps",
+    "flows",
+    "limits",
+    "burst",
+    "latency",
+    "idle",
+    "recovery",
+    "backlog",
+    "snapshot",
+    "growth",
+)
 
 
 def main():

@@ -1,12 +1,14 @@
 """A backlog of small jobs that each write a row, drained by two processes."""
 
 from functools import partial
+from importlib.util import find_spec
 from uuid import uuid4
 
 from benchmarks import work
 from benchmarks.rig import Race
 
-JOBS = 5000
+#: Each contender gets enough for several seconds.
+JOBS, MANY = 5000, 50_000
 TUNED = {"CELERY_DB_REUSE_MAX": 1_000_000}
 
 
@@ -40,33 +42,35 @@ def teei(rig, jobs=JOBS, task=work.small):
     return measured
 
 
-def celery(rig, task=work.small_plain, **settings):
-    for n in range(rig.size(JOBS)):
+def celery(rig, task=work.small_plain, jobs=JOBS, **settings):
+    for n in range(rig.size(jobs)):
         task.delay(str(n))
     rig.worker(**settings)
-    return rate(rig, rig.size(JOBS))
+    return rate(rig, rig.size(jobs))
 
 
-def peer(name, rig):
-    rig.prepare_peer(name, "fill", rig.size(JOBS))
+def peer(name, rig, jobs=JOBS):
+    rig.prepare_peer(name, "fill", rig.size(jobs))
     rig.peer(name, "work")
     rig.peer(name, "work")
-    return rate(rig, rig.size(JOBS))
+    return rate(rig, rig.size(jobs))
 
 
 def races(rig):
     yield Race(
-        f"{rig.size(JOBS):,} small jobs, 2 processes",
+        "Small jobs, 2 processes",
         {
             "teei, guarded and recorded": teei,
-            "teei, drain=50": partial(teei, task=work.drained),
-            "teei, batch=100, bulk_create": partial(teei, jobs=10 * JOBS, task=work.batched),
-            "teei, batch=100, one INSERT": partial(teei, jobs=10 * JOBS, task=work.batched_in_sql),
-            "Celery": celery,
+            "teei, drain=50": partial(teei, jobs=2 * JOBS, task=work.drained),
+            "teei, batch=100, one INSERT": partial(teei, jobs=MANY, task=work.batched_in_sql),
+            "teei, batch=100, bulk_create": partial(teei, jobs=MANY, task=work.batched),
+            "Celery": partial(celery, jobs=JOBS // 2),
             "Celery, connections reused": partial(celery, **TUNED),
             "The same, with a run's round trips": partial(celery, task=work.small_floor, **TUNED),
             "Procrastinate": partial(peer, "procrastinate"),
-            "DBOS": partial(peer, "dbos"),
-            "PgQueuer": partial(peer, "pgqueuer"),
+            "DBOS": partial(peer, "dbos", jobs=JOBS // 2),
+            # It needs Python 3.12.
+            **({"Oban": partial(peer, "oban", jobs=4 * JOBS)} if find_spec("oban") else {}),
+            "PgQueuer": partial(peer, "pgqueuer", jobs=MANY),
         },
     )

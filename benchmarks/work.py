@@ -62,6 +62,16 @@ def small_floor(key):
 
 
 @job
+def prompt(run, called_at):
+    Note.write(str(time.time() - called_at))
+
+
+@shared_task
+def prompt_plain(called_at):
+    Note.write(str(time.time() - called_at))
+
+
+@job
 def punctual(run):
     Note.write(str(time.time() - run.slot.timestamp()))
 

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from celery import Task
@@ -14,7 +15,7 @@ from django.utils.asyncio import async_unsafe
 from kombu.utils.json import loads
 
 from teei.jobs.db import tenants
-from teei.jobs.delivery import context
+from teei.jobs.delivery import context, shortcut
 from teei.jobs.delivery.messages import Message
 from teei.jobs.effects import keys
 from teei.jobs.ledger.open import Draft
@@ -28,6 +29,7 @@ from teei.jobs.worker.attempt import current
 FARTHEST = 1e10
 LONGEST_PARTITION = 200
 
+_signature = lru_cache(1000)(inspect.signature)
 _AS_JSON = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
@@ -69,7 +71,7 @@ class Request:
         """Store in the draft what the project's hooks add. False if its base class will not have it sent."""
         message = Message(draft.id, draft.id, draft.policy.name)
         try:
-            made = context.capture(message, args, kwargs, self._options, base=self._through_base)
+            made = shortcut.capture(message, args, kwargs, self._options, base=self._through_base)
         except context.Declined:
             return False
         except context.SentAlready:  # Most likely it waits for the commit, as the run does anyway.
@@ -140,7 +142,7 @@ def check_signature(task: Task, args: Any, kwargs: dict[str, Any]) -> None:
         raise TypeError(f"{task.name} has batch=, so each run takes one positional argument: its item in the list.")
     function, first = (task.declaration.function, ["run"]) if registry.is_job(task) else (task.run, [])
     try:
-        inspect.signature(function).bind(*first, *args, **kwargs)
+        _signature(function).bind(*first, *args, **kwargs)
     except TypeError as error:
         raise TypeError(f"The arguments do not fit {task.name}: {error}.") from None
 

@@ -63,7 +63,7 @@ class Call(Request, Generic[P]):
         parent = current.get()
         with parent.transaction() if parent and not parent.in_transaction else nullcontext():
             # The hooks must not hear of a run that will not be, so the key is looked up before it is taken.
-            holder = _holder(draft) if context.leaves_a_trace(draft.policy) else None
+            holder = _holder(draft) if draft.digest and context.leaves_a_trace(draft.policy) else None
             declined = not (holder or eager or self.pass_hooks(draft, args, kwargs))
             if declined:  # It keeps no key, so that the caller may ask again.
                 draft.taken, draft.digest = True, None

@@ -2,9 +2,13 @@
 
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
+from types import FunctionType
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
+from celery._state import get_current_worker_task
+from celery.app.amqp import AMQP
+from celery.backends.base import DisabledBackend
 from celery.signals import after_task_publish, before_task_publish
 from kombu import Connection, Producer, exceptions
 
@@ -12,6 +16,7 @@ from teei.jobs.compat import rabbitmq
 from teei.jobs.compat.versions import Need, Optimisation, Range
 
 BATCHES = Optimisation("sending many messages in one round trip", Range("kombu", "5.7", "6"))
+UNHOOKED = Optimisation("asking Celery only once about calls that no hook hears of", Range("celery", "5.4", "5.8"))
 
 
 def make_producer(app: Celery, connection: Connection) -> Producer:
@@ -99,3 +104,23 @@ NEEDS = (
 def hearers(task_name: str) -> int:
     """How many receivers the publish signals have for this task. Celery has no public way to ask."""
     return sum(len(signal._live_receivers(task_name)) for signal in (before_task_publish, after_task_publish))
+
+
+def is_as_celery_made_it(app: Celery, task: Task, keeps_results: bool) -> bool:
+    """Whether a call's message depends on nothing but its options. Sentry, for one, patches these methods."""
+    if not UNHOOKED.applies or get_current_worker_task() or app.conf.task_always_eager or type(app.amqp) is not AMQP:
+        return False
+    if keeps_results and not (task.ignore_result or isinstance(app.backend, DisabledBackend)):
+        return False
+    methods = (Task.apply_async, type(task).shadow_name, Celery.send_task)
+    return (
+        all(type(each) is FunctionType and each.__globals__["__name__"].startswith("celery.") for each in methods)
+        and not (vars(task).keys() & {"apply_async", "shadow_name"} or "send_task" in vars(app))
+        and not getattr(task, "_dump_pydantic_arguments", None)
+    )
+
+
+def check_arguments(task: Task, args: Any, kwargs: Any) -> None:
+    """As `apply_async` does."""
+    if task.typing and hasattr(task, "__header__"):
+        task.__header__(*args, **kwargs)

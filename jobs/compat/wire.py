@@ -49,13 +49,13 @@ class Wire:
         self._statement = lru_cache(32)(lambda _: Statement(cursor))
 
     def rows(self, first: str, sql: str, params: dict[str, Any]) -> list[dict[str, Any]]:
-        """Run the script `first`, then BEGIN if psycopg would, then `sql`. Call only outside a transaction."""
+        """Run the script `first`, then BEGIN if psycopg would, then `sql`."""
         encoding, statement = self._raw.info.encoding, self._statement(sql)
         script = (first + self._begin()).encode(encoding) + sql.encode(encoding) % statement.literals(params)
         return statement.rows(self._exchange(script))
 
     def _begin(self) -> str:
-        if self._raw.autocommit:
+        if self._raw.autocommit or self._raw.pgconn.transaction_status != pq.TransactionStatus.IDLE:
             return ""
         level = self._raw.isolation_level
         return "BEGIN;" if level is None else f"BEGIN ISOLATION LEVEL {level.name.replace('_', ' ')};"

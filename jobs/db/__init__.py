@@ -103,13 +103,16 @@ def call(sql: str, /, **params: Any) -> list[dict[str, Any]]:
     """Like `rows`, for the statements of every run or look. As the first of a transaction, it takes BEGIN along."""
     django: Any = connection()
     raw, first = django.connection, vars(django).pop("teei_put_off", "")
-    is_idle = raw is not None and raw.pgconn.transaction_status == TransactionStatus.IDLE and not django.needs_rollback
+    status = raw is not None and not django.needs_rollback and raw.pgconn.transaction_status
+    is_idle = status is not False and status == TransactionStatus.IDLE
+    is_usable = is_idle or (status == TransactionStatus.INTRANS and not first)
     # Whoever watches Django's queries gets to see ours.
-    if is_idle and wire.DIRECT.applies and not (django.queries_logged or django.execute_wrappers):
+    if is_usable and wire.DIRECT.applies and not (django.queries_logged or django.execute_wrappers):
         if not hasattr(raw, "teei_wire"):
             raw.teei_wire = wire.Wire(read_times_in_c(raw.cursor()))
         with django.wrap_database_errors:
-            return raw.teei_wire.rows(first + read_committed.PREFIX if raw.autocommit else first, sql, params)
+            prefix = read_committed.PREFIX if is_idle and raw.autocommit else ""
+            return raw.teei_wire.rows(first + prefix, sql, params)
     if first:
         script(first)
     return rows(sql, **params)

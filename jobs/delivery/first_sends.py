@@ -14,7 +14,7 @@ from teei.jobs import db
 from teei.jobs.compat.tasks import this_app
 from teei.jobs.db import tenants
 from teei.jobs.db.outage import Outage
-from teei.jobs.delivery import context
+from teei.jobs.delivery import context, shortcut
 from teei.jobs.delivery.messages import Message
 from teei.jobs.ledger.finish import finish_waiting
 from teei.jobs.models import RunOutcome, Skip
@@ -123,7 +123,7 @@ def _make(message: Message) -> Made:
         message = replace(message, late_at=None)  # Skipping it now would leave its lock taken.
     try:
         args, kwargs = loads(message.arguments)
-        return message, context.capture(message, args, kwargs, loads(message.options or "{}"))
+        return message, shortcut.capture(message, args, kwargs, loads(message.options or "{}"))
     except Exception as error:
         return message, error
 

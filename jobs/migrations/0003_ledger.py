@@ -10,7 +10,7 @@ from django.db import migrations, models
 FUNCTIONS = (
     *("state", "wake", "claim", "finish", "release", "heads", "admit", "fence", "take_keys", "step", "summarise"),
     *("written", "earliest", "head_start", "await", "refuse", "allowance", "spend", "line_up", "take_turns"),
-    *("note", "claim_more", "finish_many"),
+    *("open", "note", "claim_more", "finish_many"),
 )
 FOLDER = Path(__file__).parents[1] / "db" / "functions"
 

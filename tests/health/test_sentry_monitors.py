@@ -16,7 +16,6 @@ from django.core import checks
 
 from teei.health import checkins, monitors
 from teei.jobs import RetryLater, job, timetable
-from teei.jobs.ledger.open import OPEN
 from teei.jobs.models import Run
 from teei.jobs.policies.policy import Policy
 from tests.club import tasks as club
@@ -71,7 +70,6 @@ def world(scene, web, monkeypatch):
             definition = function["text"].replace("%", "%%")
             driver.sql(re.sub(r"(clock|statement)_timestamp\(\)", CLOCK, definition))
             stack.callback(driver.sql, definition)
-        monkeypatch.setattr("teei.jobs.ledger.open.OPEN", OPEN.replace("statement_timestamp()", CLOCK))
         stack.enter_context(sentry_at(web))
         monkeypatch.setattr(World, "current", World(scene, web))
         yield World.current
