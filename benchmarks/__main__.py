@@ -22,6 +22,7 @@ WORKS = (
     "recovery",
     "backlog",
     "snapshot",
+    "million",
     "growth",
 )
 

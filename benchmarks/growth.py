@@ -1,4 +1,4 @@
-"""Whether a run costs more with a long history behind it, a long backlog before it, or a worker that has run long."""
+"""Whether a run costs more with a long history behind it or a worker that has run long."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -29,14 +29,10 @@ ADD_HISTORY = (
 
 HISTORY_TABLES = ("teei_jobs_run", "teei_jobs_key", "teei_jobs_attempt")
 ROWS_SCANNED = "SELECT sum(seq_tup_read)::bigint FROM pg_stat_user_tables WHERE relname = ANY(%s)"
-TENTHS = """
-SELECT count(*) / extract(epoch FROM max(at) - min(at))::float
-FROM (SELECT at, ntile(10) OVER (ORDER BY id) AS tenth FROM club_note) notes GROUP BY tenth ORDER BY tenth
-"""
 
 
-def add_history(rig):
-    past = {"count": rig.size(HISTORY), "job": work.small.name, "now": timezone.now()}
+def add_history(rig, runs=HISTORY):
+    past = {"count": rig.size(runs), "job": work.small.name, "now": timezone.now()}
 
     def add(statement, table):
         with psycopg.connect(rig.postgres.url, autocommit=True, cursor_factory=psycopg.ClientCursor) as connection:
@@ -60,11 +56,8 @@ def long_run(rig):
         memory.append(megabytes(worker))
     jobs.rate(rig, count)
     jobs.check_recorded(rig, ids)
-    tenths = [rate for (rate,) in rig.sql(TENTHS)]
     rig.wait(lambda: rig.value("SELECT pg_table_size('teei_jobs_ticket')") < 1e6, every=2, timeout=200)  # Autovacuum.
     return {
-        "jobs/s, first tenth": tenths[0],
-        "jobs/s, last tenth": tenths[-1],
         "worker MB after a tenth": memory[0],
         "worker MB at the end": memory[1],
         "MB of tickets left, without indexes": rig.value("SELECT pg_table_size('teei_jobs_ticket')") / 1e6,

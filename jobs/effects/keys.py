@@ -60,8 +60,8 @@ def _hashed(spelled: str, salt: bytes = b"") -> blake2b:
     return blake2b(spelled.encode(errors="surrogatepass"), digest_size=16, salt=salt)
 
 
-def effect(key: Any, sweep: str = "") -> str:
-    return digest(f"effect:{sweep}", key)
+def effect(key: Any, sweep: str = "", tenant: str | None = None) -> str:
+    return digest(f"effect:{sweep}", key, tenant)
 
 
 def enqueued(key: Any) -> str:

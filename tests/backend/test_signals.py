@@ -88,3 +88,20 @@ def test_in_eager_mode_it_runs_at_once_and_the_signals_keep_their_order(shop, db
 
     assert shop.add.enqueue(1, 2).return_value == 3
     assert heard == [("enqueued", "READY", 0), ("started", "RUNNING", 1), ("finished", "SUCCESSFUL", 1)]
+
+
+def test_each_task_of_a_drain_is_announced_as_finished(shop, worker, settings, tune):
+    tune("a slice", 60)
+    settings.JOBS_TASKS, finished = {shop.add.module_path: {"drain": 5}}, []
+
+    def note(task_result, **_):
+        finished.append(task_result.return_value)
+
+    for number in range(3):
+        shop.add.enqueue(number, 1)
+    task_finished.connect(note)
+    try:
+        worker.run_one_message()
+    finally:
+        task_finished.disconnect(note)
+    assert finished == [1, 2, 3]

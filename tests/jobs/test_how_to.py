@@ -21,7 +21,7 @@ from tests.support.engine import SimulatedBeat, at, clock_at
 
 DOCS = Path(__file__).parents[2] / "docs"
 HOW_TO = "".join(
-    DOCS.joinpath(f"{name}.md").read_text() for name in ("how-to", "sweeps", "enqueuing", "limits", "upkeep")
+    DOCS.joinpath(f"{name}.md").read_text() for name in ("how-to", "sweeps", "enqueuing", "limits", "speed", "upkeep")
 )
 TESTING, FLOWS, ASYNC = (DOCS.joinpath(f"{name}.md").read_text() for name in ("testing", "flows", "async"))
 (DIGESTS,) = re.findall(r"```python\n# club/tasks.py.*?```", DOCS.joinpath("schedules.md").read_text(), re.DOTALL)
@@ -206,6 +206,13 @@ def test_a_subscriber_gets_the_digest_at_their_own_hour_until_they_leave(club, w
     beat.tick("2026-03-03 09:05")
     worker.run_due()
     assert [message.subject for message in mail.outbox] == ["Your digest of 02 March"]
+
+
+@pytest.mark.parametrize("name", ["thank", "log_visits"])
+def test_the_small_runs_share_a_message(club, worker, tune, name):
+    tune("a slice", 60)
+    getattr(club, name).enqueue_many((booking.pk,) for booking in book(club, 1, 2, 3))
+    assert (worker.run_one_message(), club.Entry.objects.count()) == (["succeeded"] * 3, 3)
 
 
 def test_the_retention_settings_are_read(club):

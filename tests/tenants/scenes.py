@@ -116,6 +116,26 @@ def test_an_async_job_is_in_its_tenant_on_the_loop_and_off_it(worker, scoped):
     assert notes() == {tenant: ["child", "effect", f"sees {tenant}"] for tenant in TENANTS}
 
 
+@job(drain=5)
+def drained(run, text):
+    run.once(text, Note.write, text)
+
+
+@job(batch=5)
+def batched(run, texts):
+    Note.write("".join(texts))
+
+
+def test_runs_go_together_only_with_their_own_tenants(worker, scoped):
+    for text in "abc":
+        for tenant in TENANTS:
+            with schema_context(tenant):
+                drained.enqueue(text), batched.enqueue(text)
+    with mock.patch("teei.jobs.worker.groups.group.SLICE", 60):
+        assert [len(worker.run_one_message()) for _ in range(4)] == [3] * 4
+    assert notes() == {tenant: ["a", "abc", "b", "c"] for tenant in TENANTS}
+
+
 # Flows
 
 

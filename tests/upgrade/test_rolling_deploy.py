@@ -292,6 +292,12 @@ class WithBoth(Promises):
         waits = {due - slot for due, slot in runs.filter(outcome="succeeded").values_list("created_at", "slot")}
         assert (min(waits) >= offset) == (self.owner == "new")
 
+    def test_runs_that_may_share_a_message_are_done_once_by_either_release(self, fleet, tag):
+        texts = sorted(f"{tag} {sender.name} {number}" for sender in fleet for number in range(10))
+        runs = [sender.enqueue("drained", text) for sender in fleet for text in texts if f" {sender.name} " in text]
+        succeed(*runs, for_old := fleet.new.enqueue("drained", f"{tag} z", queue="old"))
+        assert (sorted(notes(tag)), attempts(for_old)) == ([*texts, f"{tag} z"], [("old", "succeeded")])
+
     def test_a_flow_is_done_once_and_by_new_workers(self, fleet, tag):
         flows = [sender.enqueue("flow", f"{tag} {sender.name}", 4) for sender in fleet]
         succeed(*flows)

@@ -41,6 +41,16 @@ def vague(run: Run, booking: int) -> Any:
     return booking
 
 
+@job(batch=100, attempts=2)
+def index(run: Run, pages: list[int]) -> list[str]:
+    return [str(page) for page in pages]
+
+
+@job(drain=50)
+def ping(run: Run, page: int) -> int:
+    return page
+
+
 async def greet_later(user: User) -> None: ...
 def greet(user: User) -> None: ...
 def greet_all(users: list[User]) -> None: ...
@@ -57,6 +67,8 @@ def right(run: Run, user: User) -> None:
     assert_type(expire.delay(1), Handle)
     assert_type(remind(1), str)
     assert_type(expire(1), int)
+    assert_type(index(1), str)
+    assert_type(ping(1), int)
     assert_type(remind.name, str)
     named: Job[[int], int] = expire
     named.apply_async((1,), countdown=3)
@@ -132,6 +144,9 @@ def wrong(run: Run, user: User) -> None:
     schedules.set("remind-1", remind, 60, args="1")  # wrong
     schedules.remove(1)  # wrong
     job(jitter="5m")  # wrong
+    job(drain="50")  # wrong
+    index.enqueue([1])  # wrong
+    job(batch=10)(greet)  # wrong
     job(catch_up="al")  # wrong
     job(attempts="3")  # wrong
     job(time_limit="5m")  # wrong

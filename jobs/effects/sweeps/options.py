@@ -47,9 +47,9 @@ class SweepOptions:
     def title(self) -> str:
         return f"sweep {self.name!r}" if self.name else "the sweep"
 
-    def digest(self, item: Any) -> str:
+    def digest(self, item: Any, tenant: str | None = None) -> str:
         assert self.key
-        return keys.effect(self.key(item), self.name)
+        return keys.effect(self.key(item), self.name, tenant)
 
     def done_before(self, page: Page) -> set[str]:
         """The rows whose key is committed. Only a shortcut: the unique index decides for the others."""

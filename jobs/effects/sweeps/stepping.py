@@ -9,6 +9,7 @@ from typing import Any
 from django.db import transaction
 
 from teei.jobs import conf
+from teei.jobs.db import tenants
 from teei.jobs.effects import fence, functions
 from teei.jobs.effects.sweeps.options import SweepOptions
 from teei.jobs.effects.sweeps.routes import Portion
@@ -87,8 +88,9 @@ class Stepper:
         options, items = self._options, list(rows.values())
         # Of two rows with one key, the first has the effect.
         by_digest: Page = {}
+        tenant = tenants.scope() if options.key else None
         for item in items if options.key else ():
-            by_digest.setdefault(options.digest(item), item)
+            by_digest.setdefault(options.digest(item, tenant), item)
         # A batch was read just now. A single row was read ahead, and may have left the queryset since.
         read_ahead = bool(items) and not (options.batch or options.rows.locks)
         with fence.entered(
