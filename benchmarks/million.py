@@ -41,7 +41,10 @@ def pruning(rig):
     retention.prune()
     seconds = time.perf_counter() - began
     assert rig.value("SELECT count(*) FROM teei_jobs_run") == 1  # Its own.
-    return {"runs/s": rig.size(RUNS) / seconds, "µs in PostgreSQL": 1e6 * (cpu_seconds(rig.postgres) - cpu) / rig.size(RUNS)}
+    return {
+        "runs/s": rig.size(RUNS) / seconds,
+        "µs in PostgreSQL": 1e6 * (cpu_seconds(rig.postgres) - cpu) / rig.size(RUNS),
+    }
 
 
 def races(rig):

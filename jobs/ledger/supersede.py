@@ -12,17 +12,18 @@ from teei.jobs.models import Cursor, Node, Skip
 from teei.jobs.timetable import Span
 
 # One that a worker is claiming at this moment is locked, and so is left to run. One whose countdown is still running
-# has not had its chance.
+# has not had its chance. Each cursor is a probe of an index: a burst's tickets come faster than statistics do.
 WAITING = """
 SELECT t.run_id, t.cursor_id, t.slot, t.job, t.queue, t.lane, t."group", t.deployment, t.exclusive, t.sent_at,
     t.late_at, r.arguments, r.options, r.context IS NOT NULL AS hooked,
     t.exclusive AND EXISTS (
         SELECT FROM teei_jobs_ticket o WHERE o.cursor_id = t.cursor_id AND o.exclusive AND o.started_at IS NOT NULL
     ) AS blocked
-FROM teei_jobs_ticket t,
-    LATERAL (SELECT arguments, options, context FROM teei_jobs_run WHERE id = t.run_id LIMIT 1) r
-WHERE t.cursor_id = ANY(%(cursors)s) AND t.origin = 'schedule' AND t.fence = 0 AND t.due_at <= %(now)s
-ORDER BY t.slot FOR UPDATE OF t SKIP LOCKED
+FROM unnest(%(cursors)s::bigint[]) c (id), LATERAL (
+    SELECT * FROM teei_jobs_ticket WHERE cursor_id = c.id AND origin = 'schedule' AND fence = 0 AND due_at <= %(now)s
+    ORDER BY due_at FOR UPDATE SKIP LOCKED
+) t, LATERAL (SELECT arguments, options, context FROM teei_jobs_run WHERE id = t.run_id LIMIT 1) r
+ORDER BY t.slot
 """
 
 # The waiting run becomes the new slot's. It keeps its place in its lane, and the message that is already queued for

@@ -24,6 +24,9 @@ PRUNE_EVERY = 3600
 #: Periodic tasks handled in one transaction, which has to stay far shorter than the lease.
 CHUNK = 250
 
+# In a burst the tables outgrow their statistics, and the planner would read one whole for each chunk.
+BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+
 EDITED_AT = "SELECT (SELECT last_update FROM django_celery_beat_periodictasks) AS edited_at"
 
 
@@ -99,6 +102,7 @@ class Owner:
 
     def _fire(self, now: datetime) -> None:
         with self._lease.transaction():
+            db.script(BY_INDEX)
             due, edited = following.due(self._bookmarks.starts("cursors")[""], now, CHUNK)
             firing.fire(due, now)
         self._send_ready()

@@ -56,7 +56,7 @@ def groups() -> set[str]:
 
 def policy(name: str) -> Policy:
     """The policy of any task name, be it a job's, a job's previous one, a plain task's, or unknown."""
-    task = current_app.tasks.get(name)
+    task = this_app().tasks.get(name)
     if (name, task) not in _policies:
         found = _job_policy(task) if is_job(task) else _plain_policy(name, task)
         theirs = (base for base in type(task).__mro__ if not base.__module__.startswith(("celery.", "teei.jobs.")))
