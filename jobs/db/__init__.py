@@ -118,6 +118,14 @@ def call(sql: str, /, **params: Any) -> list[dict[str, Any]]:
     return rows(sql, **params)
 
 
+def call_for_the_project(sql: str, /, **params: Any) -> list[dict[str, Any]]:
+    """Like `call`, on a caller's connection. It gets Django's health check, and a test may have forbidden it."""
+    django = connection()
+    django.close_if_health_check_failed()
+    django.ensure_connection()
+    return (rows if "cursor" in vars(django) else call)(sql, **params)
+
+
 def put_off(statements: str) -> None:
     """Have them run at the start of the next `call`, in its round trip."""
     vars(connection())["teei_put_off"] = statements

@@ -44,6 +44,16 @@ WHERE run_id = ANY(ARRAY(
 ))
 """
 
+# As `claim.VOUCH`, for those that share these messages.
+VOUCH = """
+UPDATE teei_jobs_ticket SET lease_until = least(clock_timestamp() + lease, deadline) WHERE run_id = ANY(ARRAY(
+    SELECT run_id FROM teei_jobs_ticket
+    WHERE claimed_at IS NOT NULL AND grouped AND worker = %(worker)s AND task_id = ANY(%(task_ids)s)
+        AND lease_until < least(clock_timestamp() + lease * 0.7, deadline) AND deadline > clock_timestamp()
+    FOR NO KEY UPDATE SKIP LOCKED
+))
+"""
+
 # The messages of a job that are behind one which was sent at a given time, for each process that takes them.
 QUEUED = """
 SELECT (
@@ -116,6 +126,10 @@ def hand_back(claims: Collection[Claim], *, untouched: bool = False, alone: bool
 def renew_many(claims: Collection[Claim]) -> None:
     if claims:
         db.rows(RENEW_MANY, **_arrays(claims))
+
+
+def vouch(task_ids: Sequence[str], worker: str) -> None:
+    db.rows(VOUCH, task_ids=list(task_ids), worker=worker)
 
 
 def _arrays(claims: Collection[Claim]) -> dict[str, str]:

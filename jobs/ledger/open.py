@@ -15,7 +15,7 @@ from django.db import IntegrityError
 from teei.jobs import db
 from teei.jobs.ledger import children
 from teei.jobs.ledger.kin import kin
-from teei.jobs.models import Child, Cursor, Origin, Run, RunOutcome
+from teei.jobs.models import Child, Cursor, Origin, Run, RunOutcome, Ticket
 from teei.jobs.models.base import NO_ARGUMENTS
 from teei.jobs.models.runs import run_id
 from teei.jobs.policies import registry
@@ -184,7 +184,8 @@ def open_runs(drafts: Sequence[Draft]) -> set[UUID]:
     """Store the drafts, and return the ids of those whose slot and key had no run yet."""
     if not drafts:
         return set()
-    return {row["run_id"] for row in db.call(OPEN, runs=json.dumps([d.record() for d in drafts], default=str))}
+    runs = json.dumps([draft.record() for draft in drafts], default=str)
+    return {row["run_id"] for row in db.call_for_the_project(OPEN, runs=runs)}
 
 
 def open_alike(model: Draft, runs: list[dict[str, Any]]) -> set[UUID]:
@@ -206,6 +207,8 @@ def open_debounced(draft: Draft) -> UUID:
                 raise
         else:
             return draft.id
+    if draft.policy.most_together and not draft.record()["kin"]:  # A hook has changed these arguments.
+        Ticket.objects.filter(pk=found[0]["id"]).update(kin=None)
     return found[0]["id"]
 
 

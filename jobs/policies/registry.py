@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -80,11 +81,20 @@ def _job_policy(task: Task) -> Policy:
     name = declared.name_in(task.app)
     defaults = Policy(name, time_limit=task.app.conf.task_time_limit or Policy.time_limit, problems=declared.problems)
     chosen = defaults.with_options({**declared.options, **conf.tasks().get(name, {})})
-    if chosen.batch and inspect.iscoroutinefunction(declared.function):
-        chosen = replace(chosen, problems=(*chosen.problems, "A batch is one transaction, so it cannot be async."))
+    if chosen.batch and (why_not := _unfit_for_a_batch(name, declared.function)):
+        chosen = replace(chosen, problems=(*chosen.problems, why_not))
     if chosen.watch:
         return chosen
     return replace(chosen, watch=True, problems=(*chosen.problems, "watch=False is for plain tasks only."))
+
+
+def _unfit_for_a_batch(name: str, function: Any) -> str | None:
+    if inspect.iscoroutinefunction(function):
+        return "A batch is one transaction, so it cannot be async."
+    with suppress(TypeError):
+        if inspect.signature(function).bind("run", []) and not name.startswith(("jobs.outbox.", "jobs.retention.")):
+            return None
+    return "With batch, its function must take the run and a list: def index(run, items)."
 
 
 def _plain_policy(name: str, task: Task | None) -> Policy:

@@ -24,7 +24,7 @@ SELECT lane.name, coalesce((
     SELECT FROM teei_jobs_heads_v1(lane.name || E'\x1f') h, teei_jobs_state_v1(h, %(now)s) s
     WHERE s.state = 'ready' AND CASE WHEN h.partition = '' THEN h.due_at < %(lately)s ELSE EXISTS (
         SELECT FROM teei_jobs_turn u WHERE u.stream = h.stream AND u.at < %(lately)s AND coalesce(lane.seats_each > (
-            SELECT count(*) FROM teei_jobs_ticket t
+            SELECT count(DISTINCT CASE WHEN grouped THEN task_id ELSE run_id::text END) FROM teei_jobs_ticket t
             WHERE t.lane = lane.name AND t.partition = u.partition AND t.partition <> ''
                 AND (t.sent_at IS NOT NULL OR t.claimed_at IS NOT NULL)
         ), true) OFFSET 0

@@ -69,6 +69,7 @@ class Attempt:
         #: Whether its end is in the ledger as it happened, or is not to be stored.
         self.is_stored = False
         self.was_called = self.was_fenced = False
+        self._outer = current.get()
         self.met_an_outage = self.waits_to_store = False
         self.interruption = Interruption(claim, is_plain=policy.plain)
         self.reports = Reports(claim)
@@ -122,10 +123,15 @@ class Attempt:
         """One from around the call."""
         self.result = self.result or results.of_error(error)
 
+    def mark_stored_early(self) -> None:
+        """Its task or its `on_commit` callbacks go on, and what they enqueue has no fence to pass any more."""
+        self.is_stored = True
+        current.set(self._outer)
+
     def join_a_group(self) -> Claim:
         """Its group is to end its run from now on. Returns the claim for that."""
-        self.was_called = self.is_stored = True
         self.result = self.success()
+        self.mark_stored_early()
         return replace(self.claim, grouped=True)
 
     def perform(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

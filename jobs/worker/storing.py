@@ -22,6 +22,7 @@ from teei.jobs.worker.attempt import Attempt
 
 logger = logging.getLogger("jobs")
 
+DONE = (AttemptOutcome.SUCCEEDED, AttemptOutcome.DEGRADED)
 STORE_AGAIN_AFTER = 1.0
 #: Seconds for which a caller, or a worker that has been told to stop, goes on trying to store a result.
 STORE_FOR = 30.0

@@ -7,8 +7,7 @@ from tests.limits.conftest import lane  # noqa: F401
 @pytest.fixture
 def worker(worker, tune):
     """However slow the machine, no slice runs out."""
-    for seam in ("a slice", "a round", "a drain's patience"):
-        tune(seam, 60)
+    tune("a slice", 60), tune("a round", 1e6), tune("a drain's patience", 60)
     return worker
 
 

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import signal
 import time
@@ -17,6 +18,8 @@ def misbehave(text):
         os.kill(os.getpid(), signal.SIGKILL)
     if text == "endless":
         time.sleep(600)
+    if text == "greedy":
+        ctypes.PyDLL(None).sleep(5)  # It keeps the interpreter's lock.
     if text == "slow":
         Latch.open("began")
         Latch.wait("slow")

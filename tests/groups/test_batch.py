@@ -1,4 +1,5 @@
 import pytest
+from celery import Task
 from django.core import checks
 from django.db import connection, transaction
 
@@ -115,6 +116,46 @@ def test_without_that_it_passes_another_jobs_run(worker, remove_guard, request):
     must_fail(test_a_batch_is_of_one_partition_and_keeps_its_order, request)
 
 
+def test_a_batch_does_not_pass_a_run_of_its_partition_that_a_caller_holds(worker, in_lane):
+    in_lane(seats_each=1)
+    for text in "abcd":
+        batched.using(partition="ann", debounce=text).enqueue(text)
+    with transaction.atomic():
+        batched.using(partition="ann", debounce="c").enqueue("C")
+        elsewhere(worker.run_one_message).result(30)
+    worker.run_due()
+    assert Note.texts() == list("abCd")
+
+
+def test_a_batch_has_one_of_its_partitions_seats(worker, in_lane, inside):
+    in_lane(seats_each=2)
+    batched.using(partition="ann").enqueue_many(zip("abc"))
+    inside(
+        lambda run, texts: elsewhere(lambda: (push.using(partition="ann").enqueue("beside"), worker.run_due())).result(
+            30
+        )
+    )
+    worker.run_one_message()
+    assert (Note.texts(), sizes()[:3]) == ([*"abc", "beside"], [3] * 3)
+
+
+class InATransaction(Task):
+    def __call__(self, *args):
+        with transaction.atomic():
+            super().__call__(*args)
+            raise ValueError("The commit failed.")
+
+
+@job(batch=2, base=InATransaction, attempts=1)
+def wrapped(run, texts):
+    Note.write("undone")
+
+
+def test_a_batch_that_its_base_class_rolls_back_has_failed(worker):
+    handle = wrapped.enqueue("a")
+    assert (worker.run_due(), handle.outcome, Note.texts()) == (["failed"], "failed", [])
+
+
 def test_a_slot_is_a_batch_of_one(worker):
     SimulatedBeat({"tick": entry(60, batched, args=["a"])}).tick("2026-03-02 10:00").tick("2026-03-02 10:01")
     worker.run_due()
@@ -163,7 +204,13 @@ def test_a_run_takes_one_positional_argument(db, args, kwargs):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("tests.club.tasks.plain", "for jobs only"), ("tests.asynchronous.tasks.double", "async")]
+    ("name", "words"),
+    [
+        ("tests.club.tasks.plain", "for jobs only"),
+        ("tests.asynchronous.tasks.double", "async"),
+        ("jobs.outbox.mail", "and a list"),
+        ("tests.club.tasks.every_slot", "and a list"),
+    ],
 )
 def test_a_check_names_what_cannot_be_a_batch(settings, name, words):
     __import__(name.rpartition(".")[0])

@@ -3,7 +3,7 @@
 from functools import partial
 
 import pytest
-from celery import signals
+from celery import current_task, signals
 from django.core import checks
 from django.db import transaction
 
@@ -11,7 +11,8 @@ from teei.jobs import operations
 from teei.jobs.models import Attempt, Run, RunSummary, Ticket
 from teei.jobs.testing import assert_once
 from tests.club.models import Note
-from tests.groups.tasks import batched, drained, fan
+from tests.club.tasks import plain
+from tests.groups.tasks import batched, drained, fan, other
 from tests.limits.test_debounce import elsewhere
 from tests.support import driver
 from tests.support.controls import must_fail
@@ -136,7 +137,7 @@ def test_retried_runs_go_together_and_clear_their_failures(worker, task, inside)
 @pytest.mark.parametrize(("guard", "goes_on"), [(None, False), ("counting queued messages", True)])
 def test_behind_a_queue_full_of_its_messages_it_does_not_go_on(worker, task, tune, remove_guard, guard, goes_on):
     remove_guard(*filter(None, [guard]))
-    tune("a round", 2)
+    tune("a round", 2), tune("a slice", 1)
     task.enqueue_many(zip(LETTERS))
 
     def fill_the_queue():
@@ -144,7 +145,23 @@ def test_behind_a_queue_full_of_its_messages_it_does_not_go_on(worker, task, tun
         driver.multiply(task, 10_000)
         Ticket.objects.filter(run__arguments="[[],{}]").update(queue="celery", sent_at=driver.now(), kin=None)
 
-    assert (len(worker.run_one_message(meanwhile=fill_the_queue)) > 5) == goes_on
+    assert (len(worker.run_one_message(meanwhile=fill_the_queue)) > 4) == goes_on
+
+
+def test_what_is_enqueued_after_a_commit_or_after_the_function_is_kept(worker, task, inside, monkeypatch):
+    inside(lambda run, given: "b" in given and transaction.on_commit(lambda: other.enqueue("after the commit")))
+    monkeypatch.setattr(task.__class__, "on_success", lambda *_: other.enqueue("after the function"))
+    task.enqueue_many(zip("ab"))
+    worker.run_due()
+    assert {"after the commit", "after the function"} < set(Note.texts())
+
+
+def test_a_follower_can_pass_the_messages_headers_on(worker, task, inside):
+    inside(lambda run, given: "b" in given and plain.apply_async(["passed on"], headers=current_task.request.headers))
+    task.enqueue_many(zip("ab"))
+    worker.run_one_message()
+    worker.run_due()
+    assert "passed on" in Note.texts()
 
 
 def test_a_direct_call_and_the_test_kit_take_one_run(transactional_db, task):

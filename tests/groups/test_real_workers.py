@@ -69,6 +69,19 @@ def test_a_slow_run_holds_up_no_other_and_keeps_its_lease(cluster, pool):
     assert list(Attempt.objects.values_list("outcome", flat=True).distinct().order_by()) == ["succeeded"]
 
 
+@pytest.mark.parametrize("guard", [None, "vouching for a group"])
+def test_a_batch_that_holds_the_interpreters_lock_keeps_its_runs(cluster, guard):
+    cluster.settings["JOBS_TASKS"] = {batched.name: {"lease": 3}}
+    batched.enqueue_many(zip(["a", "greedy", "b"]))
+    cluster.worker(
+        concurrency=1,
+        WITHOUT=list(filter(None, [guard])),
+        CELERY_IMPORTS=["tests.groups.tasks", "tests.support.unguarded"],
+    )
+    until(Attempt.objects.exists)
+    assert Attempt.objects.filter(outcome="lost").exists() == bool(guard)
+
+
 def test_another_job_gets_its_turn_and_a_stop_hands_the_rest_back(cluster):
     drained.enqueue_many(zip(map(str, range(20_000))))
     worker = cluster.worker(concurrency=1)

@@ -1,12 +1,15 @@
 from datetime import datetime
 
+import psycopg
 import pytest
 from celery import group
+from django.db import connection
 
 from teei.jobs import job
 from teei.jobs.models import Run, Ticket
 from tests.club import tasks
 from tests.club.models import Note
+from tests.support import driver
 
 
 @job
@@ -119,3 +122,12 @@ def test_a_direct_call_runs_inline_even_from_the_same_job(worker):
 def test_a_database_error_inline_reaches_the_caller_as_it_is(db):
     with pytest.raises(Exception, match="violates not-null"):
         writes_badly()
+
+
+def test_a_requests_first_query_gets_djangos_health_check(transactional_db, monkeypatch):
+    (own,) = driver.sql("SELECT pg_backend_pid() AS pid")
+    with psycopg.connect(**{**connection.get_connection_params(), "context": None}) as other:
+        other.execute("SELECT pg_terminate_backend(%(pid)s, 5000)", own)
+    monkeypatch.setattr(connection, "health_check_enabled", True)
+    connection.health_check_done = False
+    assert Run.objects.filter(pk=tasks.keyed.enqueue("a").id).exists()

@@ -210,7 +210,7 @@ def test_a_subscriber_gets_the_digest_at_their_own_hour_until_they_leave(club, w
 
 @pytest.mark.parametrize("name", ["thank", "log_visits"])
 def test_the_small_runs_share_a_message(club, worker, tune, name):
-    tune("a slice", 60)
+    tune("a slice", 60), tune("a round", 1e6)
     getattr(club, name).enqueue_many((booking.pk,) for booking in book(club, 1, 2, 3))
     assert (worker.run_one_message(), club.Entry.objects.count()) == (["succeeded"] * 3, 3)
 

@@ -171,6 +171,7 @@ REMOVALS = {
     "order across jobs": lambda: edited_function("teei_jobs_take_turns_v1", "(n = 1 OR", "(true OR"),
     "putting a turn off": lambda: edited_function("teei_jobs_take_turns_v1", "THEN opening END", "THEN now END"),
     "holding a debounced run": edited("ledger.open.DEBOUNCE", " FOR KEY SHARE", ""),
+    "vouching for a group": replaced("ledger.groups.vouch", lambda *_: None),
     "closing a held run": edited("ledger.claim.TURN_AWAY", "debounce IS NOT NULL", "false"),
     "one debounced run": lambda: dropped_index("teei_one_per_debounce"),
     "waiting for the run before": lambda: edited_function("teei_jobs_state_v1", "o.debounce = t.debounce", "false"),

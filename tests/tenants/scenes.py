@@ -131,7 +131,7 @@ def test_runs_go_together_only_with_their_own_tenants(worker, scoped):
         for tenant in TENANTS:
             with schema_context(tenant):
                 drained.enqueue(text), batched.enqueue(text)
-    with mock.patch("teei.jobs.worker.groups.group.SLICE", 60):
+    with mock.patch.multiple("teei.jobs.worker.groups.group", SLICE=60, ROUND=1e6):
         assert [len(worker.run_one_message()) for _ in range(4)] == [3] * 4
     assert notes() == {tenant: ["a", "abc", "b", "c"] for tenant in TENANTS}
 

@@ -39,15 +39,6 @@ BEGIN
             RETURN;
         END IF;
     END IF;
-    -- A partition with one seat starts its runs in order, so the group ends at the first that is of another kin.
-    IF terms ->> 'seats_each' = '1' AND led.partition <> '' THEN
-        SELECT t.due_at, t.run_id INTO until_time, before_run FROM teei_jobs_heads_v1(the_lane || E'\x1f') h, LATERAL (
-            SELECT * FROM teei_jobs_ticket
-            WHERE stream = h.stream AND partition = led.partition AND partition <> '' AND due_at <= now
-            ORDER BY due_at, run_id LIMIT most + 1
-        ) t WHERE t.kin IS DISTINCT FROM the_kin AND t.priority = led.priority AND t.started_at IS NULL
-        ORDER BY 1, 2 LIMIT 1;
-    END IF;
 
     SELECT array_agg(t.run_id ORDER BY t.due_at, t.run_id), array_agg(t.late_at ORDER BY t.due_at, t.run_id),
         count(*) FILTER (WHERE t.started_at IS NULL)
@@ -60,8 +51,23 @@ BEGIN
             ORDER BY due_at, run_id LIMIT most FOR UPDATE SKIP LOCKED
         ) its LIMIT most
     ) locked, LATERAL (SELECT (locked.t).*) t, teei_jobs_state_v1(locked.t, now) s
-    WHERE s.obstacle IS NULL AND t.waiting = '' AND coalesce((t.due_at, t.run_id) < (until_time, before_run), true)
-        AND NOT EXISTS (SELECT FROM teei_jobs_stop WHERE run_id = t.run_id);
+    WHERE s.obstacle IS NULL AND t.waiting = '' AND NOT EXISTS (SELECT FROM teei_jobs_stop WHERE run_id = t.run_id);
+
+    -- A partition with one seat starts its runs in order, so the group ends at the first that could start and is not in it.
+    IF ids IS NOT NULL AND terms ->> 'seats_each' = '1' AND led.partition <> '' THEN
+        SELECT t.due_at, t.run_id INTO until_time, before_run FROM teei_jobs_heads_v1(the_lane || E'\x1f') h, LATERAL (
+            SELECT * FROM teei_jobs_ticket
+            WHERE stream = h.stream AND partition = led.partition AND partition <> '' AND due_at <= now
+            ORDER BY due_at, run_id LIMIT most + 1
+        ) t, teei_jobs_state_v1(t, now) s
+        WHERE t.run_id <> ALL(ids) AND t.priority = led.priority AND t.started_at IS NULL AND s.obstacle IS NULL
+        ORDER BY 1, 2 LIMIT 1;
+        IF FOUND THEN
+            SELECT array_agg(run_id ORDER BY due_at, run_id), array_agg(late_at ORDER BY due_at, run_id),
+                count(*) FILTER (WHERE started_at IS NULL)
+            INTO ids, lates, new FROM teei_jobs_ticket WHERE run_id = ANY(ids) AND (due_at, run_id) < (until_time, before_run);
+        END IF;
+    END IF;
     IF ids IS NULL THEN
         RETURN;
     END IF;

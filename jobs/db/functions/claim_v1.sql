@@ -33,7 +33,7 @@ BEGIN
             OR its_partition <> '' AND (
                 spends AND (SELECT free <= 0 FROM teei_jobs_allowance_v1(the_lane, its_partition, terms -> 'rate_each', now))
                 OR (terms ->> 'seats_each')::int <= (
-                    SELECT count(*) FROM teei_jobs_ticket t
+                    SELECT count(DISTINCT CASE WHEN t.grouped THEN t.task_id ELSE t.run_id::text END) FROM teei_jobs_ticket t
                     WHERE t.lane = the_lane AND t.partition = its_partition AND t.partition <> '' AND t.claimed_at IS NOT NULL
                 )
             )

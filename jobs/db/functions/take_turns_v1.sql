@@ -42,7 +42,9 @@ BEGIN
 
         -- A message keeps a partition's only seat for as long as it is out, so that the next run cannot pass it.
         IF terms ?| '{seats_each,rate_each}' THEN
-            SELECT count(*), count(*) FILTER (WHERE started_at IS NULL) INTO in_flight, promised FROM teei_jobs_ticket
+            SELECT count(DISTINCT CASE WHEN grouped THEN task_id ELSE run_id::text END),  -- A batch has one.
+                count(*) FILTER (WHERE started_at IS NULL)
+            INTO in_flight, promised FROM teei_jobs_ticket
             WHERE lane = the_lane AND partition = turn.partition AND partition <> ''
                 AND (sent_at IS NOT NULL OR claimed_at IS NOT NULL)
                 AND (claimed_at IS NOT NULL OR sent_at > lately OR send_error = '' AND seats = 1);

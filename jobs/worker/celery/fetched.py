@@ -8,6 +8,7 @@ from weakref import ref
 from teei.jobs.compat import tracing
 from teei.jobs.delivery.admission import Demand
 from teei.jobs.delivery.messages import RUN_HEADER, SENT_HEADER
+from teei.jobs.worker import process
 
 #: A worker that prefetches without limit is given as much as one with Celery's default.
 USUAL_MULTIPLIER = 4
@@ -21,6 +22,7 @@ class Fetch(NamedTuple):
     job: str
     queue: str
     sent_at: float
+    task_id: str
 
 
 class Fetched:
@@ -45,6 +47,7 @@ class Fetched:
             request.name,
             queue,
             sent_at * in_order,
+            request.id,
         )
         self._new.append(Fetch(time.monotonic(), *fetch))
         return 4 * len(self._new) > len(self._recent)
@@ -83,6 +86,7 @@ class Fetched:
         for fetch in self._recent:
             pace[fetch.queue][fetch.job] += 1
         # With --autoscale the pool grows only as far as there are messages.
-        processes = max(self._consumer.controller.max_concurrency or 1, self._consumer.pool.num_processes)
+        forked = 0 if process.is_stopping() else self._consumer.pool.num_processes  # A stopped pool cannot say.
+        processes = max(self._consumer.controller.max_concurrency or 1, forked)
         prefetch = processes * (self._consumer.prefetch_multiplier or USUAL_MULTIPLIER)
         return Demand(prefetch=prefetch, pace=pace, reached=dict(self._reached))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -20,11 +21,14 @@ from teei.jobs.models import AttemptOutcome, Run
 from teei.jobs.policies import registry
 from teei.jobs.policies.policy import Policy
 from teei.jobs.worker import results, stock_beat_ticks
-from teei.jobs.worker.attempt import Attempt, Claimant, current
+from teei.jobs.worker.attempt import Attempt, Claimant
 from teei.jobs.worker.attempting import make_attempt
 from teei.jobs.worker.session import KeptSession
 
 logger = logging.getLogger("jobs")
+
+#: Unlike `current`, it stays the same while other runs follow inside its task.
+_of_the_message: ContextVar[Attempt | None] = ContextVar("teei_of_the_message", default=None)
 
 
 class Intake:
@@ -55,7 +59,11 @@ class Intake:
             except Exception as error:
                 attempt.result = results.of_error(error)
                 raise
-            traced = trace(task_id, *call, request)
+            token = _of_the_message.set(attempt)
+            try:
+                traced = trace(task_id, *call, request)
+            finally:
+                _of_the_message.reset(token)
             attempt.result = attempt.result or _result(attempt, *tracing.state_of(traced))
 
         session = self._session if self.dedicated else KeptSession()
@@ -80,7 +88,7 @@ intake = Intake()
 
 def publishing(headers: dict[str, Any], body: Any) -> None:
     """A task is about to publish a message that has a run's id."""
-    attempt = current.get()
+    attempt = _of_the_message.get()
     if not attempt or headers[RUN_HEADER] != str(attempt.claim.run_id):
         return
     if headers["retries"] <= attempt.claimant.retries:  # It merely passes its headers on to another task.

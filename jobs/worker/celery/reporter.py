@@ -19,7 +19,7 @@ from teei.jobs.delivery import admission, relaning, sending
 from teei.jobs.delivery.broker import BrokerDown
 from teei.jobs.delivery.first_sends import HooksApart
 from teei.jobs.delivery.stand_in import StandIn
-from teei.jobs.ledger import nodes
+from teei.jobs.ledger import groups, nodes
 from teei.jobs.ledger.cancel import revoke
 from teei.jobs.ledger.claim import forfeit, vouch
 from teei.jobs.lookout.thread import CONFIRM_EVERY, Lookout
@@ -157,12 +157,14 @@ class Reporter(threading.Thread):
         A frozen job is left to be taken over. No fence would keep the repeat of a plain task harmless.
         """
         alive = [
-            UUID(fetch.run)
+            fetch
             for fetch, pid in self._fetched.running_for(REPORT_EVERY)
             if process.is_live_child(pid, even_frozen=registry.policy(fetch.job).plain)
         ]
         if alive:
-            vouch(alive, self._consumer.hostname)
+            vouch([UUID(fetch.run) for fetch in alive], self._consumer.hostname)
+        if leading := [fetch.task_id for fetch in alive if registry.policy(fetch.job).most_together]:
+            groups.vouch(leading, self._consumer.hostname)
 
     def _top_up(self, is_time: bool) -> None:
         itself = {self._presence.id: (self._queues, self._fetched.demand)}

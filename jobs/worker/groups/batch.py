@@ -1,6 +1,7 @@
 """`@job(batch=n)`: one call, in one fenced transaction that also ends the runs whose items it was given."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,6 +21,7 @@ from teei.jobs.ledger.finish import AttemptResult, end_attempt
 from teei.jobs.models import AttemptOutcome
 from teei.jobs.worker import process, storing
 from teei.jobs.worker.attempt import Attempt
+from teei.jobs.worker.groups import group
 from teei.jobs.worker.groups.group import Group
 from teei.jobs.worker.heartbeat import heartbeat
 
@@ -38,28 +40,33 @@ HALVED = (AttemptOutcome.FAILED, AttemptOutcome.UNDISPATCHED)
 HALVING = "A batch of %d runs of %s was rolled back, and is tried again in halves: %s"
 CUT_SHORT = (AttemptOutcome.LOST, AttemptOutcome.TIMED_OUT, AttemptOutcome.INTERRUPTED)
 
+#: By job, in this process's last call.
+_seconds_an_item: dict[str, float] = {}
+
 
 def call(attempt: Attempt, function: Function, calls: Sequence[Any], claims: Sequence[Claim], last: Claim) -> Any:
     """Returns the first run's result. `claims` begin with the attempt's own, and `last` has their lane's seat."""
-
-    def mark_stored() -> None:
-        attempt.is_stored = True
+    is_outermost = not db.connection().in_atomic_block
 
     def whole() -> Any:
         with blame.ours(), db.atomic():
-            if not attempt.claim.borrowed:  # The heartbeat writes to the tickets, which this is to delete.
+            if is_outermost:  # The heartbeat writes to the tickets, which this is to delete.
                 db.script(read_committed.PREFIX)
-                transaction.on_commit(mark_stored, conf.database())  # Ahead of the job's own, which may raise.
+            if not attempt.claim.borrowed:  # Ahead of the job's own callbacks.
+                transaction.on_commit(attempt.mark_stored_early, conf.database())
             with fence.transaction(attempt.claim, is_new=True):
                 given = functions.require_done(function, function(attempt, _items(attempt, calls)))
                 fence.require_intact()
             values = _values(given, len(claims))
             with witness.present.writing():
                 _end(attempt, claims, values, last)
-        mark_stored()
+        attempt.is_stored |= attempt.claim.borrowed
         return values[0] if values else None
 
-    return attempt.call(whole)
+    value = attempt.call(whole)
+    if not attempt.is_stored and attempt.result and attempt.result.how in storing.DONE:
+        attempt.result = None  # A base class has yet to commit it, so Celery's account is to decide.
+    return value
 
 
 def _items(attempt: Attempt, calls: Sequence[Any]) -> list[Any]:
@@ -104,7 +111,7 @@ class Batches(Group):
         leader = self.leader
         try:
             with self.at_the_ledger():
-                if more := self.claim(self.policy.batch - 1, with_leader=True):
+                if more := self.claim(self._first_size() - 1, with_leader=True):
                     self._hold([leader.join_a_group(), *more])
             if not more:
                 return self._call([leader.claim], leader.claim, leader)
@@ -118,6 +125,12 @@ class Batches(Group):
                 with self.at_the_ledger():
                     storing.insist(self.latest, self._let_go)
         return None
+
+    def _first_size(self) -> int:
+        """Behind a trickle the queue may be full of messages, and each must not now turn into a whole batch."""
+        if self.share >= group.SLICE:
+            return self.policy.batch
+        return min(self.policy.batch, int(self.share / _seconds_an_item.get(self.policy.name, math.inf)))
 
     def _hold(self, claims: Sequence[Claim]) -> None:
         self._held = {claim.run_id: claim for claim in claims}
@@ -143,7 +156,11 @@ class Batches(Group):
 
     def _call(self, part: Sequence[Claim], last: Claim, attempt: Attempt) -> Any:
         calls = loads(f"[{','.join([claim.arguments for claim in part])}]")
-        return call(attempt, self._function, calls, part, last)
+        began = time.perf_counter()
+        try:
+            return call(attempt, self._function, calls, part, last)
+        finally:
+            _seconds_an_item[self.policy.name] = (time.perf_counter() - began) / len(part)
 
     def is_news(self, failed: Attempt) -> bool:
         """Only the errors of runs that stand alone, which repeat those of the larger parts."""

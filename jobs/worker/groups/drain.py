@@ -9,17 +9,16 @@ from teei.jobs import signals
 from teei.jobs.ledger import groups
 from teei.jobs.ledger.claim import Claim
 from teei.jobs.ledger.finish import AttemptResult
-from teei.jobs.models import AttemptOutcome, RunOutcome
+from teei.jobs.models import RunOutcome
 from teei.jobs.worker import process, storing
 from teei.jobs.worker.attempt import Attempt
 from teei.jobs.worker.attempting import hand_on
 from teei.jobs.worker.groups.group import Group
 from teei.jobs.worker.heartbeat import RENEWALS_PER_LEASE, heartbeat
+from teei.jobs.worker.storing import DONE
 
 #: Seconds for which a run may be reserved and not started. Behind a slow run, the heartbeat sees to that.
 PATIENCE = 0.25
-
-DONE = (AttemptOutcome.SUCCEEDED, AttemptOutcome.DEGRADED)
 
 
 class Drain(Group):
@@ -40,8 +39,11 @@ class Drain(Group):
         each = leader.elapsed
         with self.at_the_ledger():
             storing.finish(leader)
+        if not leader.is_stored:
+            return
+        leader.mark_stored_early()
         with heartbeat.keeping(self._renew, self.policy.lease):
-            while leader.is_stored and (each := self._go_through_some(each)):
+            while each := self._go_through_some(each):
                 pass
 
     def _go_through_some(self, each: float) -> float:

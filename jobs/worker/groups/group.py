@@ -54,18 +54,18 @@ class Group:
         """At the ledger."""
         if process.is_stopping() or self.policy.lane or self.leader.elapsed >= SLICE:
             return 0
-        return max(0, self._slice - self.leader.elapsed)
+        return max(0, min(SLICE, self.share, (self.policy.time_limit or math.inf) / 10) - self.leader.elapsed)
 
     @cached_property
-    def _slice(self) -> float:
-        """Admission may have filled the queue while each message was one quick run."""
+    def share(self) -> float:
+        """This message's seconds of the round. Admission may have filled the queue while each was one quick run."""
         try:
             self.leader.claimant.session.clean(with_next_call=True)
             queued = groups.messages_for_each_process(self.policy.name, *self._sent)
         except db.OUTAGE:
             db.disconnect()
             return 0
-        return min(SLICE, (self.policy.time_limit or math.inf) / 10, ROUND / max(queued, 1))
+        return ROUND / max(queued, 1)
 
     def perform(self, attempt: Attempt, work: Callable[[Attempt], object]) -> None:
         """Celery does not hear of its error, so it is logged here, inside its own Sentry scope."""
