@@ -12,7 +12,12 @@ from teei.jobs.models import Attempt, Cursor, Run
 from tests.chaos import harms, workload
 from tests.club.models import Member
 
-EFFECTS = "SELECT *, pg_xact_commit_timestamp(xmin) AS committed_at FROM chaos_effect"
+EFFECTS = """
+SELECT *, pg_xact_commit_timestamp(xmin) AS committed_at, EXISTS (
+    SELECT FROM teei_jobs_attempt a WHERE a.run_id = e.run AND a.number = e.attempt AND a.outcome = 'succeeded'
+        AND pg_xact_commit_timestamp(a.xmin) = pg_xact_commit_timestamp(e.xmin)
+) AS with_its_outcome FROM chaos_effect e
+"""
 
 
 @dataclass
@@ -119,6 +124,8 @@ def no_stale_effect(evidence):
     for effect in evidence.effects:
         own = [attempt for attempt in attempts[effect["run"]] if attempt.number == effect["attempt"]]
         in_time = any(attempt.started_at <= effect["committed_at"] <= attempt.ended_at for attempt in own)
+        if effect["label"].startswith("item "):  # A batch's, which must commit in the transaction that ends it.
+            in_time = effect["with_its_outcome"]
         if effect["fenced"] and not in_time and effect["run"] not in open_runs:
             yield f"{effect['label']!r} committed when attempt {effect['attempt']} did not hold its run"
 

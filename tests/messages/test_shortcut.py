@@ -2,11 +2,11 @@
 
 import json
 from functools import wraps
+from inspect import unwrap
 
 import pytest
-from celery import Task, signals
+from celery import Celery, Task, signals
 
-from teei.jobs.compat import publishing
 from teei.jobs.delivery import context
 from teei.jobs.models import Run, Ticket
 from tests.club.tasks import keyed, plain
@@ -21,8 +21,11 @@ def asked(monkeypatch, settings):
     """The runs that Celery was asked about. Another test may have left a library's patches behind."""
     settings.JOBS_ARMED, runs, capture = ["*"], [], context.capture
     monkeypatch.setattr(context, "capture", lambda *args, **more: runs.append(args[0].run_id) or capture(*args, **more))
-    if not publishing.is_as_celery_made_it(keyed.app, keyed, False):
-        pytest.skip("Celery is patched in this process.")
+    monkeypatch.setattr(Task, "apply_async", unwrap(Task.apply_async))
+    monkeypatch.setattr(Celery, "send_task", unwrap(Celery.send_task))
+    ours = [each for each in signals.before_task_publish.receivers if "notice_publish" in repr(each)]
+    monkeypatch.setattr(signals.before_task_publish, "receivers", ours)
+    monkeypatch.setattr(signals.after_task_publish, "receivers", [])
     return runs
 
 

@@ -213,7 +213,7 @@ REMOVALS = {
     "hooks apart": replaced("delivery.first_sends.PATIENCE", 60),
     "remembering the hooks": replaced("delivery.messages.Message.needs_hooks", property(_has_arguments)),
     "stored headers": replaced("delivery.messages.loads", _without_headers),
-    "looking a key up first": replaced("delivery.context.leaves_a_trace", lambda _: False),
+    "looking a key up first": replaced("api.enqueuing.context", mock.Mock(leaves_a_trace=lambda _: False)),
     "sparing a lock's holder": replaced("policies.policy.Policy.may_lock_when_sent", _ALWAYS_FALSE),
     "listing what is held": replaced("worker.celery.fetched.Fetched.holds", []),
     "topping up": replaced("worker.celery.reporter.Reporter._top_up", lambda _: None),
