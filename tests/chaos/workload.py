@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import sys
 import time
 
 from django.conf import settings
@@ -44,6 +45,11 @@ def note_the_process(claim=None, hold=None, **_):
 
 if hasattr(settings, "CHAOS_PROCESSES"):
     signals.attempt_started.connect(note_the_process)
+
+
+def if_new(**options):
+    """Release 1's checks refuse an option that it does not know."""
+    return options if hasattr(sys.modules[signals.__package__], "Snooze") else {}
 
 
 def dawdle(most=0.3):
@@ -92,14 +98,14 @@ def debounced(run, version):
     write_once(run, f"version {version}")
 
 
-@job(**PATIENT, drain=5)
+@job(**PATIENT, **if_new(drain=5))
 def drained(run, _):
     """Most are quick. One in twenty is slow enough to have the rest handed back."""
     run.once(run.id, write, run, f"drained {run.id}", True, 0.005)
     dawdle(1 if random.random() < 0.05 else 0.005)
 
 
-@job(attempts=10_000, backoff=0.01, batch=6, lane=LANE)
+@job(attempts=10_000, backoff=0.01, lane=LANE, **if_new(batch=6))
 def batched(run, labels):
     """It has no key. Release 1 would give it one label and not a list, so there it fails at its first line."""
     run.progress(0)
@@ -159,7 +165,7 @@ def minute(slot):
     return int(slot.timestamp() // 60)
 
 
-@job(**PATIENT, jitter=1)
+@job(**PATIENT, **if_new(jitter=1))
 def appointment(run, number):
     """Code sets a one-off for each. Its key is its run's, so that a second run would show."""
     run.once(run.id, write, run, f"appointment {number}")
