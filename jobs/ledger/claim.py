@@ -34,7 +34,9 @@ WITH waiting AS (
     WHERE run_id = %(run)s AND claimed_at IS NULL AND sent_at IS NOT NULL AND retries <= %(retries)s
     RETURNING 1
 )
-UPDATE teei_jobs_run SET duplicates = duplicates + 1 WHERE id = %(run)s AND NOT EXISTS (SELECT FROM waiting)
+UPDATE teei_jobs_run SET duplicates = duplicates + 1 WHERE id = (
+    SELECT id FROM teei_jobs_run WHERE id = %(run)s AND NOT EXISTS (SELECT FROM waiting) FOR NO KEY UPDATE SKIP LOCKED
+)
 """
 
 RENEW = """

@@ -77,6 +77,7 @@ def test_once_it_has_started_the_next_call_makes_a_run_that_waits_for_it(worker,
     remove_guard(*filter(None, [guard]))
     attempt = driver.start(edit("one").id, index)
     assert attempt.fail()
+    Ticket.objects.update(due_at=F("due_at") + timedelta(hours=1))
     second, third = edit("two"), edit("three")
     assert (second.created, third.id) == (True, second.id)
     assert (driver.states()[second.id] == ("blocked", "debounce")) == (not guard)
