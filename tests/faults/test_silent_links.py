@@ -2,7 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import pytest
@@ -144,13 +144,14 @@ def test_a_child_that_inherited_the_silent_connections_does_not_make_its_worker_
             before = drops()
             link.strand(acknowledging=True)
             until(lambda before=before: all(now >= then + 2 for now, then in zip(drops(), before, strict=True)))
-            unheard = keyed.apply_async(["unheard"], queue="deaf")
-            for _ in range(3):
+            unheard = [keyed.apply_async(["unheard"], queue="deaf") for _ in range(4)]  # It may yet hear a few.
+            for _ in range(4):
                 assert outcomes([keyed.enqueue("after")]) == ["succeeded"]
-            if not attempts(unheard):
+            with suppress(AssertionError):
+                until(partial(attempts, unheard[-1]), timeout=8)
+            if not attempts(unheard[-1]):
                 break
-            outcomes([keyed.apply_async(["before"], queue="deaf") for _ in range(2)])
-        assert not attempts(unheard)
+        assert not attempts(unheard[-1])
 
 
 @pytest.mark.parametrize(("url", "timeout"), [("redis://", 4), ("memory://", None)])

@@ -215,7 +215,7 @@ REMOVALS = {
     "looking a key up first": replaced("delivery.context.leaves_a_trace", lambda _: False),
     "sparing a lock's holder": replaced("policies.policy.Policy.may_lock_when_sent", _ALWAYS_FALSE),
     "listing what is held": replaced("worker.celery.fetched.Fetched.holds", []),
-    "topping up": replaced("worker.celery.reporter.Reporter._top_up", lambda _: None),
+    "topping up": replaced("worker.celery.reporter.Reporter._top_up", lambda *_: None),
     # A worker
     "refusing async functions": replaced("effects.functions.call", lambda function, *args: function(*args)),
     "describing any error": replaced("worker.results.summary", str),
