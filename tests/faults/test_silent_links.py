@@ -143,7 +143,8 @@ def test_a_child_that_inherited_the_silent_connections_does_not_make_its_worker_
         for _ in range(6):  # The fault needs the new socket to get the old one's number, which it only mostly does.
             before = drops()
             link.strand(acknowledging=True)
-            until(lambda before=before: all(now >= then + 2 for now, then in zip(drops(), before, strict=True)))
+            # Each has two connections. The unguarded one may go deaf between them.
+            until(lambda before=before: drops()[0] >= before[0] + 2 and drops()[1] > before[1])
             unheard = [keyed.apply_async(["unheard"], queue="deaf") for _ in range(4)]  # It may yet hear a few.
             for _ in range(4):
                 assert outcomes([keyed.enqueue("after")]) == ["succeeded"]
