@@ -153,6 +153,10 @@ def test_admission_costs_what_it_sends_however_many_partitions_wait(
     remove_guard(*filter(None, [guard]))
     settings.JOBS_ARMED, costs = [], []
     lane(seats=2, rate_each=rate)
+    push.enqueue_many([("x",)] * 3000)
+    Ticket.objects.update(sent_at=driver.now())
+    driver.sql("VACUUM ANALYZE teei_jobs_ticket")  # The plans are made for a table in which nothing waited.
+    driver.forget_everything()
     for numbers in (range(20), range(20, 20 + (400 if guard else 3000))):
         add_partitions(numbers, run_after=run_after)
         for _ in range(4):  # A partition that has spent its rate is looked at once.

@@ -80,7 +80,8 @@ BEGIN
                 parked = best.obstacle IS NOT NULL, sends = sends + (best.obstacle IS NULL)::int,
                 sent_at = CASE WHEN best.obstacle IS NULL THEN now END
             WHERE run_id = (
-                SELECT run_id FROM teei_jobs_ticket WHERE run_id = best.run_id AND stream || '' = best.stream
+                -- Told that it has a stream, a plan made while few had would read the whole index of streams.
+                SELECT run_id FROM teei_jobs_ticket WHERE run_id = best.run_id AND coalesce(stream, '') = best.stream
                 FOR NO KEY UPDATE SKIP LOCKED
             );
         END IF;
