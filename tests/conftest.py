@@ -22,6 +22,11 @@ from tests.support.unguarded import without
 KEPT_TABLES = {"django_migrations", "django_content_type", "auth_permission"}
 
 
+def pytest_collection_modifyitems(items):
+    """These are few and slow. Left to the end, they would keep one process busy while the others had nothing to do."""
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/chaos/", "tests/teei/stack/", "tests/parity/")))
+
+
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
     # Killing the server loses nothing without fsync; only a crash of the machine would.
