@@ -8,6 +8,7 @@ import pytest
 from teei import health
 from teei.jobs.db import own
 from teei.jobs.models import Attempt
+from teei.jobs.worker.heartbeat import heartbeat
 from tests.club.models import Member, Note
 from tests.faults import connection_tasks as tasks
 from tests.faults.databases import databases, logged_in, read_only, roles
@@ -135,6 +136,7 @@ def test_a_heartbeat_gives_up_the_last_connection_to_the_outcome_that_waits_for_
         until(lambda: admin.execute(renewing, [login["USER"]]).rowcount)
 
     monkeypatch.setattr(tasks, "wait_at", lose_the_connection_to_the_heartbeat)
+    until(lambda: not heartbeat._beating)  # A thread that lingers from another test would keep its own login.
     handle = tasks.pays.enqueue("")
     with roles(limit=1) as login, own.another() as admin, logged_in(login):
         worker.deliver(worker.fetch())
