@@ -24,6 +24,7 @@ class Recovery:
     cause: Strike
     began: datetime
     ended: datetime
+    detail: str = ""
 
     @property
     def seconds(self):
@@ -51,6 +52,7 @@ def _verb(strike):
 def _lost_attempts(evidence):
     """A run is taken over once its attempt has been ended and it has been sent again."""
     resent = {(row["run"], row["fence"]): row["at"] for row in db.rows(RESENT)}
+    jobs = {run.id: run.job for run in evidence.runs}
     for attempts in evidence.attempts_by_run().values():
         for lost, following in pairwise(attempts):
             if lost.outcome not in ("lost", "interrupted"):
@@ -59,8 +61,10 @@ def _lost_attempts(evidence):
             if harm and (cause := harm.strike):
                 what = f"{'child' if cause.fault.kind.endswith('child') else 'worker'} {_verb(cause)}"
                 sent_at = resent.get((lost.run_id, lost.fence + 1), following.started_at)
-                yield Recovery(what, TAKEOVER, cause, cause.began, sent_at)
-                yield Recovery(what, NEXT_ATTEMPT, cause, cause.began, following.started_at)
+                after = (lost.ended_at - cause.began).total_seconds()
+                detail = f" ({jobs.get(lost.run_id, lost.run_id)}, {lost.outcome} at {after:+.1f})"
+                yield Recovery(what, TAKEOVER, cause, cause.began, sent_at, detail)
+                yield Recovery(what, NEXT_ATTEMPT, cause, cause.began, following.started_at, detail)
 
 
 def _new_owners(strikes):
@@ -98,7 +102,7 @@ def longest(recoveries, strikes):
         ranked = sorted((each for each in recoveries if each.to == to), key=lambda each: each.seconds)
         by_fault = {each.cause: each for each in ranked}
         for each in sorted(by_fault.values(), key=lambda each: -each.seconds)[:LONGEST]:
-            yield f"{each.seconds:.1f} s to {to}, from {each.began:%T} {each.cause.fault}"
+            yield f"{each.seconds:.1f} s to {to}, from {each.began:%T} {each.cause.fault}{each.detail}"
             for other in each.overlapping(strikes):
                 began, ended = ((moment - each.began).total_seconds() for moment in (other.began, other.ended))
                 yield f"    {began:+6.1f} to {ended:+6.1f}  {other.fault}"
