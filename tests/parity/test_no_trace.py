@@ -41,7 +41,9 @@ class MainProcess:
 
     def __init__(self, events=False):
         app, self.fetched = current_app._get_current_object(), []
-        self.pool, self.events = TaskPool(app=app), mock.Mock(enabled=events, groups=set())
+        # The signal would make this process a pool's child for good, and a later test's time limit would kill it.
+        with mock.patch.object(signals.worker_process_init, "send"):
+            self.pool, self.events = TaskPool(app=app), mock.Mock(enabled=events, groups=set())
         self.consumer = Consumer(
             self.fetched.append, app=app, pool=self.pool, timer=mock.Mock(), controller=mock.Mock(state=state)
         )
