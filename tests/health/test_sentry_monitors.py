@@ -24,6 +24,7 @@ from tests.health import tasks
 from tests.health.scene import DAILY, MINUTELY, entry, instant
 from tests.health.sentry import CeleryIntegration, sentry_at, sentry_sdk
 from tests.health.sentry_crons import MINUTE, Crons, is_valid, next_expected
+from tests.schedules.test_jitter import digest, named
 from tests.support import driver
 from tests.support.controls import must_fail
 
@@ -338,3 +339,9 @@ def test_a_check_asks_whose_monitors_to_keep(settings, sdk_monitoring, chosen, w
     settings.HEALTH_SENTRY_MONITORS = chosen
 
     assert [message.id for message in checks.run_checks(tags=["health"])] == warnings
+
+
+@pytest.mark.parametrize(("time", "alarms"), [("09:04:57", []), ("09:08", ["missed"])])
+def test_sentry_waits_out_the_jitter_and_no_longer(world, time, alarms):
+    world.start("08:00", **{named(297): {"task": digest.name, "schedule": crontab(0, 9)}})
+    assert world.run("09:04:57", f"2026-03-03 {time}").alarms == alarms

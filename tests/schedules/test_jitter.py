@@ -2,12 +2,10 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
-from celery.schedules import crontab
 
 from teei.jobs import job
 from teei.jobs.models import Run
 from tests.health.scene import gist
-from tests.health.test_sentry_monitors import world  # noqa: F401
 from tests.schedules.helpers import put, slots, today
 from tests.support import driver
 from tests.support.controls import must_fail
@@ -79,12 +77,6 @@ def test_health_waits_out_the_jitter_and_no_longer(scene):
 def test_without_that_it_is_overdue_before_its_time(remove_guard, request):
     remove_guard("allowing for jitter")
     must_fail(test_health_waits_out_the_jitter_and_no_longer, request)
-
-
-@pytest.mark.parametrize(("time", "alarms"), [("09:04:57", []), ("09:08", ["missed"])])
-def test_sentry_waits_out_the_jitter_and_no_longer(world, time, alarms):  # noqa: F811
-    world.start("08:00", **{named(297): {"task": digest.name, "schedule": crontab(0, 9)}})
-    assert world.run("09:04:57", f"2026-03-03 {time}").alarms == alarms
 
 
 def test_a_new_interval_counts_from_the_slot_that_jitter_still_held(worker):
