@@ -1,5 +1,6 @@
 """gevent and eventlet, under which a thread is a greenlet, and gets no turn while a task does not yield."""
 
+import asyncio
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -55,6 +56,21 @@ def own_hub() -> Iterator[None]:
     finally:
         if gevent := _gevent():
             gevent.get_hub().destroy(destroy_loop=True)
+
+
+def let_greenlets_wake(loop: asyncio.AbstractEventLoop) -> None:
+    """Call it in the loop. Its executor's threads are greenlets of its own real thread.
+
+    Recent versions of asyncio take them for the loop itself, and so hand it their results without waking it.
+    """
+    if not (gevent := _gevent()):
+        return
+    host, call_soon = gevent.getcurrent(), loop.call_soon
+
+    def call_soon_from_anywhere(*args: Any, **kwargs: Any) -> asyncio.Handle:
+        return (call_soon if gevent.getcurrent() is host else loop.call_soon_threadsafe)(*args, **kwargs)
+
+    vars(loop)["call_soon"] = call_soon_from_anywhere
 
 
 def start_real_thread(work: Callable[[], None], name: str) -> None:

@@ -168,6 +168,7 @@ class Loop:
 
     async def _main(self, coroutine: Coroutine[Any, Any, T]) -> T:
         self._task = asyncio.current_task()
+        green.let_greenlets_wake(asyncio.get_running_loop())
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(initializer=self._mark))
         surroundings.send_sync_calls_to(self._errands)
         for likeness in self._likenesses:  # So that `connection.tenant` reads the same here.

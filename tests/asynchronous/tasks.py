@@ -1,5 +1,6 @@
 import asyncio
 import os
+import threading
 from pathlib import Path
 
 from asgiref.sync import async_to_sync, sync_to_async
@@ -45,6 +46,16 @@ async def busy(run, effects):
     await asyncio.gather(*(run.aonce((run.id, n), Note.write, "busy") for n in range(effects)))
     await run.astep("nested", lambda: async_to_sync(Note.objects.acount)())
     return run.stopping
+
+
+@job
+async def woken(run, patience):
+    """Whether a greenlet's result wakes the loop. It is handed over as Python 3.14's executors do it."""
+    loop = asyncio.get_running_loop()
+    result, alarm = loop.create_future(), loop.call_later(patience, int)
+    threading.Timer(0.05, result.set_result, [None]).start()
+    await result
+    return loop.time() < alarm.when() - 0.1
 
 
 @job

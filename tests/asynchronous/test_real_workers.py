@@ -5,8 +5,9 @@ from collections import Counter
 import psutil
 import pytest
 
-from tests.asynchronous.tasks import busy, hangs, held, ordinary
+from tests.asynchronous.tasks import busy, hangs, held, ordinary, woken
 from tests.club.models import Note
+from tests.controls.helpers import go_without
 from tests.support import driver
 from tests.support.waiting import until
 
@@ -51,3 +52,15 @@ def test_each_pool_runs_them_beside_ordinary_jobs_and_cancels_one(cluster, gate,
     assert ended(*(busy.enqueue(0) for _ in range(20))) == ["succeeded"] * 20
     until(lambda: files() < before + 15, timeout=10, what="the loops' files to be closed")
     assert "Traceback" not in worker.output.replace("Traceback", "", 1)  # That of the cancelled run.
+
+
+def test_under_gevent_a_threads_result_wakes_the_loop(cluster):
+    def is_woken(patience):
+        ended(handle := woken.enqueue(patience))
+        return handle.result
+
+    cluster.settings["CELERY_IMPORTS"].append("tests.controls.unguarded")
+    cluster.worker("-P", "gevent")
+    assert is_woken(patience=30) is True
+    go_without("waking the loop")
+    assert is_woken(patience=1) is False

@@ -11,6 +11,7 @@ from tests.support.unguarded import REMOVALS, replaced, without
 REMOVALS["hearing a revoke"] = replaced("worker.celery.hooks.notice_revoke", lambda *_: None)
 REMOVALS["interrupting"] = replaced("worker.interruption.Interruption.request", lambda _: None)
 REMOVALS["a real thread"] = replaced("compat.green.is_on", lambda: False)
+REMOVALS["waking the loop"] = replaced("compat.green.let_greenlets_wake", lambda _: None)
 REMOVALS["keeping an unread claim"] = replaced("worker.attempting._keeping_unread", lambda *_: nullcontext())
 
 _for_good = ExitStack()
