@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -55,7 +55,17 @@ def own_hub() -> Iterator[None]:
         yield
     finally:
         if gevent := _gevent():
-            gevent.get_hub().destroy(destroy_loop=True)
+            hub = gevent.get_hub()
+            loop = hub.loop
+            hub.destroy(destroy_loop=False)
+            _end_greenlet(hub)  # While its loop exists: a switch into a destroyed one can crash the process.
+            loop.destroy()
+
+
+def _end_greenlet(hub: Any) -> None:
+    """`destroy` leaves it suspended, where it keeps all the thread's locals out of the collector's reach."""
+    with suppress(_gevent().exceptions.LoopExit):
+        hub.throw()
 
 
 def let_greenlets_wake(loop: asyncio.AbstractEventLoop) -> None:

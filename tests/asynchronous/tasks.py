@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import threading
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 from asgiref.sync import async_to_sync, sync_to_async
 
 from teei.jobs import job
+from teei.jobs.worker.loop import Loop
 from tests.club.models import Note
 
 bodies = []
@@ -56,6 +58,12 @@ async def woken(run, patience):
     threading.Timer(0.05, result.set_result, [None]).start()
     await result
     return loop.time() < alarm.when() - 0.1
+
+
+@job
+def count_loops(run):
+    gc.collect()
+    return sum(type(each) is Loop for each in gc.get_objects())
 
 
 @job

@@ -5,7 +5,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from tests.asynchronous.tasks import busy, hangs, held, ordinary, woken
+from tests.asynchronous.tasks import busy, count_loops, hangs, held, ordinary, woken
 from tests.club.models import Note
 from tests.controls.helpers import go_without
 from tests.support import driver
@@ -54,6 +54,7 @@ def test_each_pool_runs_them_beside_ordinary_jobs_and_cancels_one(cluster, gate,
     assert "Traceback" not in worker.output.replace("Traceback", "", 1)  # That of the cancelled run.
 
 
+@pytest.mark.versions
 def test_under_gevent_a_threads_result_wakes_the_loop(cluster):
     def is_woken(patience):
         ended(handle := woken.enqueue(patience))
@@ -62,5 +63,20 @@ def test_under_gevent_a_threads_result_wakes_the_loop(cluster):
     cluster.settings["CELERY_IMPORTS"].append("tests.controls.unguarded")
     cluster.worker("-P", "gevent")
     assert is_woken(patience=30) is True
+    assert ended(busy.enqueue(0)) == ["succeeded"]  # It looks an address up, in a real executor.
     go_without("waking the loop")
     assert is_woken(patience=1) is False
+
+
+@pytest.mark.versions
+def test_under_gevent_an_attempt_leaves_no_loop_in_memory(cluster):
+    def most_are_freed():
+        assert ended(*(busy.enqueue(0) for _ in range(10))) == ["succeeded"] * 10
+        ended(count := count_loops.enqueue())
+        return count.result < 5
+
+    cluster.settings["CELERY_IMPORTS"].append("tests.controls.unguarded")
+    cluster.worker("-P", "gevent")
+    assert most_are_freed()
+    go_without("ending the hub")
+    assert not most_are_freed()

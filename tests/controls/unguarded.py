@@ -12,6 +12,7 @@ REMOVALS["hearing a revoke"] = replaced("worker.celery.hooks.notice_revoke", lam
 REMOVALS["interrupting"] = replaced("worker.interruption.Interruption.request", lambda _: None)
 REMOVALS["a real thread"] = replaced("compat.green.is_on", lambda: False)
 REMOVALS["waking the loop"] = replaced("compat.green.let_greenlets_wake", lambda _: None)
+REMOVALS["ending the hub"] = replaced("compat.green._end_greenlet", lambda _: None)
 REMOVALS["keeping an unread claim"] = replaced("worker.attempting._keeping_unread", lambda *_: nullcontext())
 
 _for_good = ExitStack()
