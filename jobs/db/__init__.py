@@ -103,8 +103,8 @@ def call(sql: str, /, **params: Any) -> list[dict[str, Any]]:
     """Like `rows`, for the statements of every run or look. As the first of a transaction, it takes BEGIN along."""
     django: Any = connection()
     raw, first = django.connection, vars(django).pop("teei_put_off", "")
-    status = raw is not None and not django.needs_rollback and raw.pgconn.transaction_status
-    is_idle = status is not False and status == TransactionStatus.IDLE
+    status = None if raw is None or django.needs_rollback else raw.pgconn.transaction_status
+    is_idle = status == TransactionStatus.IDLE
     is_usable = is_idle or (status == TransactionStatus.INTRANS and not first)
     # Whoever watches Django's queries gets to see ours.
     if is_usable and wire.DIRECT.applies and not (django.queries_logged or django.execute_wrappers):
